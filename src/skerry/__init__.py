@@ -1,0 +1,62 @@
+"""Run Python jobs and long-lived services on the cluster that you already have."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from skerry.model.version import VERSION
+
+__version__ = VERSION
+
+if TYPE_CHECKING:
+    from skerry.clusters.local import Local as Local
+    from skerry.driver import Context as Context
+    from skerry.driver import Driver as Driver
+    from skerry.driver import Evaluator as Evaluator
+    from skerry.driver import Request as Request
+    from skerry.driver import Task as Task
+    from skerry.driver import events as events
+    from skerry.driver import run as run
+    from skerry.evaluator.task import CurrentTask as CurrentTask
+    from skerry.evaluator.task import current_task as current_task
+    from skerry.model.errors import Cancelled as Cancelled
+    from skerry.model.errors import EvaluatorLost as EvaluatorLost
+    from skerry.model.errors import LaunchError as LaunchError
+    from skerry.model.errors import SerializationError as SerializationError
+    from skerry.model.errors import SkerryError as SkerryError
+    from skerry.model.errors import Suspended as Suspended
+    from skerry.model.errors import SuspendRequested as SuspendRequested
+    from skerry.model.errors import TaskEnded as TaskEnded
+    from skerry.model.errors import TaskError as TaskError
+    from skerry.model.errors import TaskTimeout as TaskTimeout
+    from skerry.model.errors import UsageError as UsageError
+    from skerry.model.exits import Cause as Cause
+    from skerry.model.exits import Exit as Exit
+    from skerry.pool import Pool as Pool
+    from skerry.pool.broken import BrokenPool as BrokenPool
+    from skerry.wire.pickling import Shared as Shared
+
+# Loaded on first use: an evaluator needs few of these, and starts thousands of times.
+_MODULES = {
+    "clusters.local": "Local",
+    "driver": "Context Driver Evaluator Request Task events run",
+    "evaluator.task": "CurrentTask current_task",
+    "model.errors": "Cancelled EvaluatorLost LaunchError SerializationError SkerryError Suspended"
+    " SuspendRequested TaskEnded TaskError TaskTimeout UsageError",
+    "model.exits": "Cause Exit",
+    "pool": "Pool",
+    "pool.broken": "BrokenPool",
+    "wire.pickling": "Shared",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'skerry' has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(f"skerry.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,0 +1,40 @@
+"""The managers that grant containers, and the strings that name them."""
+
+import importlib
+import os
+from urllib.parse import parse_qsl, urlsplit
+
+from skerry.clusters.base import Cluster
+from skerry.model.errors import UsageError, suggest
+
+_KINDS = {"local": "Local"}
+
+
+def resolve(cluster: "str | Cluster | None") -> Cluster:
+    """The cluster that the caller named, or else `SKERRY_CLUSTER`, or else the local one."""
+    if isinstance(cluster, Cluster):
+        return cluster
+    source = "SKERRY_CLUSTER" if cluster is None else "cluster"
+    text = os.environ.get("SKERRY_CLUSTER", "").strip() or "local" if cluster is None else cluster
+    try:
+        if not isinstance(text, str):
+            raise UsageError("it is not a string", fix="write it like local?hosts=3&cpus=2")
+        return _parse(text.strip())
+    except UsageError as error:
+        raise UsageError(f"{source}={text!r} is not valid", why=error.what, fix=error.fix) from None
+
+
+def _parse(text: str) -> Cluster:
+    try:
+        url = urlsplit(text, allow_fragments=False)
+        pairs = parse_qsl(url.query, keep_blank_values=True)
+    except ValueError as error:
+        raise UsageError(str(error), fix="write it like local?hosts=3&cpus=2") from None
+    name = (url.scheme or url.path).lower()
+    if name not in _KINDS:
+        raise UsageError(f"there is no cluster named {name!r}", fix=suggest(name, _KINDS))
+    options = {key.strip(): value.strip() for key, value in pairs}
+    if len(options) < len(pairs):
+        raise UsageError("an option is given twice", fix="give each once")
+    kind: type[Cluster] = getattr(importlib.import_module(f"{__name__}.{name}"), _KINDS[name])
+    return kind.parse(url.netloc + url.path if url.scheme else "", options)

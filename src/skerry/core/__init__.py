@@ -1,0 +1,1 @@
+"""Every decision, for every cluster. Nothing here does I/O or reads a clock."""

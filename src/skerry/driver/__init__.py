@@ -1,0 +1,21 @@
+"""An app's control process. Pools and services are built on the names exported here."""
+
+from skerry.driver import events
+from skerry.driver.driver import Driver, run
+from skerry.driver.handles import Context, Evaluator, Request
+from skerry.driver.jobs import Call, Job
+from skerry.driver.queue import TaskQueue
+from skerry.driver.tasks import Task
+
+__all__ = [
+    "Call",
+    "Context",
+    "Driver",
+    "Evaluator",
+    "Job",
+    "Request",
+    "Task",
+    "TaskQueue",
+    "events",
+    "run",
+]

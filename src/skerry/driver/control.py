@@ -1,0 +1,55 @@
+"""A link that carries control messages, on the event loop."""
+
+import asyncio
+from collections.abc import Callable
+
+from skerry.wire import messages
+from skerry.wire.frames import CONTROL_LIMIT_BYTES
+from skerry.wire.link import Link
+from skerry.wire.messages import Message
+
+
+class ControlLink:
+    def __init__(
+        self, link: Link, receive: Callable[[Message], None], hang_up: Callable[[], None]
+    ) -> None:
+        self.missed_beats = 0
+        self._link, self._receive, self._hang_up = link, receive, hang_up
+        self._descriptor = link.fileno()
+        self._loop = asyncio.get_running_loop()
+        self._open = True
+        link.decoder.limit_bytes = CONTROL_LIMIT_BYTES
+        self._loop.add_reader(self._descriptor, self._read)
+
+    def send(self, message: Message) -> None:
+        if self._open:
+            self._link.unsent += messages.encode(message)
+            self._flush()
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_writer(self._descriptor)
+            self._link.close()
+
+    def _flush(self) -> None:
+        try:
+            flushed = self._link.flush()
+        except OSError:  # reading will find the end, after the peer's last words
+            self._link.unsent.clear()
+            flushed = True
+        if flushed:
+            self._loop.remove_writer(self._descriptor)
+        else:
+            self._loop.add_writer(self._descriptor, self._flush)
+
+    def _read(self) -> None:
+        try:
+            received = [messages.decode(frame) for frame in self._link.read()]
+        except OSError:
+            self.close()
+            self._hang_up()
+            return
+        for message in received:
+            self._receive(message)

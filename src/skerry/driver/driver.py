@@ -1,0 +1,273 @@
+"""The driver: what a program holds to ask for evaluators."""
+
+import asyncio
+import contextlib
+import inspect
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from skerry import clusters
+from skerry.clusters.base import Cluster
+from skerry.core.admission import check_fits
+from skerry.driver.console import Waits, log
+from skerry.driver.engine import Engine
+from skerry.driver.events import Bulletin, EventStream
+from skerry.driver.handles import Evaluator, Request
+from skerry.driver.jobs import Job
+from skerry.driver.queue import TaskQueue
+from skerry.driver.switchboard import Switchboard
+from skerry.driver.tenant import Surroundings, WorkerTenant, caller_program, worker_env
+from skerry.model.errors import SerializationError, SkerryError, UsageError, summarize
+from skerry.model.resources import Resources, positive_number, whole_number
+from skerry.model.roles import DEFAULT_RETRIES, LOST_AFTER_SECONDS, Role, Where
+from skerry.wire.functions import Functions, name_of
+from skerry.wire.pickling import Shared, dumps
+
+T = TypeVar("T")
+
+_SLOW_CLOSE_SECONDS = 5.0
+
+
+class Driver:
+    """Get one from `skerry.run`, or with `async with skerry.Driver(cluster) as driver`.
+
+    An evaluator whose host has not answered for `lost_after` seconds is taken to be lost.
+    """
+
+    def __init__(
+        self, cluster: str | Cluster | None = None, *, lost_after: float = LOST_AFTER_SECONDS
+    ) -> None:
+        self.cluster = clusters.resolve(cluster)
+        self._lost_after_seconds = positive_number(lost_after, "lost_after")
+        self._engine: Engine | None = None
+        self._closed = False
+        self._bulletin, self._waits, self._functions = Bulletin(), Waits(), Functions()
+        self._evaluators: dict[Evaluator, None] = {}
+        self._queues: weakref.WeakSet[TaskQueue] = weakref.WeakSet()
+        self._requests = itertools.count(1)
+
+    @property
+    def evaluators(self) -> list[Evaluator]:
+        """All that have been requested and have not ended for good."""
+        return list(self._evaluators)
+
+    def request(
+        self,
+        count: int = 1,
+        *,
+        cpus: float = 1,
+        memory: str | int | None = None,
+        gpus: int = 0,
+        hosts: str | Iterable[str] = (),
+        racks: str | Iterable[str] = (),
+        labels: str | Iterable[str] | Mapping[str, str] = (),
+        replace: bool = False,
+        gang: bool = False,
+        retries: int = DEFAULT_RETRIES,
+        task_timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        queue: TaskQueue | None = None,
+    ) -> Request:
+        """Ask for evaluators, each on any of `hosts`, in any of `racks` and with all of `labels`.
+
+        With `replace`, a lost evaluator is replaced, its contexts are rebuilt, and its task runs
+        again, up to `retries` times if it was at fault. With `gang`, all start together or none
+        does. With `queue`, they serve that queue instead of taking tasks of their own.
+        """
+        engine = self._open_engine()
+        if isinstance(labels, Mapping):
+            labels = [f"{key}={value}" for key, value in labels.items()]
+        role = Role(
+            f"request-{next(self._requests)}",
+            whole_number(count, "count"),
+            Resources.parse(cpus, memory, gpus),
+            Where(_names(hosts, "hosts"), _names(racks, "racks"), _names(labels, "labels")),
+            replace,
+            gang,
+        )
+        whole_number(retries, "retries")
+        timeout = None if task_timeout is None else positive_number(task_timeout, "task_timeout")
+        check_fits(role, engine.allocator.limits(role), "the request")
+        shared = engine.allocator.shares_environment
+        around = Surroundings(
+            engine,
+            self._bulletin,
+            self._waits,
+            role.name,
+            caller_program(pooled=queue is not None, task_timeout=timeout),
+            os.getcwdb() if shared else b"",
+            worker_env(cpus, _variables(env or {}), inherit=shared),
+        )
+        tenants = [
+            WorkerTenant(around, index, queue or self._new_queue(retries=retries, prefetch=False))
+            for index in range(role.count)
+        ]
+        request = Request(tenants)
+        for evaluator, tenant in zip(request.evaluators, tenants, strict=True):
+            self._evaluators[evaluator] = None
+            tenant.ended.add_done_callback(lambda _, e=evaluator: self._evaluators.pop(e))  # type: ignore[misc]
+        if tenants:
+            engine.define(role, [*tenants])
+        return request
+
+    def queue(
+        self,
+        *,
+        retries: int = DEFAULT_RETRIES,
+        tasks_per_worker: int | None = None,
+        setup: Callable[[], Job] | None = None,
+    ) -> TaskQueue:
+        """A backlog that several evaluators can serve. This is what a pool is built on."""
+        self._open_engine()
+        whole_number(retries, "retries")
+        return self._new_queue(
+            retries=retries, prefetch=True, tasks_per_worker=tasks_per_worker, setup=setup
+        )
+
+    def put(self, value: T) -> Shared[T]:
+        """A handle to `value` as it is now. It goes to each worker once, as the value."""
+        try:
+            return Shared(dumps(value))
+        except Exception as cause:
+            raise SerializationError(
+                "the value could not be pickled", why=summarize(cause)
+            ) from cause
+
+    def events(self) -> EventStream:
+        """An async iterator over everything that happens from now on."""
+        return self._bulletin.subscribe()
+
+    async def __aenter__(self) -> Self:
+        if self._engine:
+            raise UsageError("a driver can be opened only once", fix="make another")
+        self._engine = Engine(self.cluster.allocator(), lost_after_seconds=self._lost_after_seconds)
+        self._board = Switchboard(self._fault)
+        try:
+            await self._engine.open()
+        except BaseException:
+            await self._take_down()
+            raise
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._closed = True
+        slow = self._board.loop.call_later(
+            _SLOW_CLOSE_SECONDS, log.warning, "skerry: waiting for contexts to finish cleaning up"
+        )
+        try:
+            closing = (evaluator.close() for evaluator in self.evaluators)
+            outcomes = await asyncio.gather(*closing, return_exceptions=True)
+        finally:
+            slow.cancel()
+            await self._take_down()
+        problems = [outcome for outcome in outcomes if outcome is not None]
+        first = problems.pop(0) if problems and error is None else None
+        for problem in problems:
+            log.error("skerry: a context failed to clean up", exc_info=problem)
+        if first:
+            raise first
+
+    async def _take_down(self) -> None:
+        assert self._engine
+        for queue in list(self._queues):
+            queue.abort(SkerryError("the driver has closed"))
+        for evaluator in self._evaluators:
+            evaluator._tenant.stopping()
+        self._board.close()
+        self._functions.clear()
+        self._bulletin.publish(None)
+        await self._engine.close()
+
+    def _open_engine(self) -> Engine:
+        if self._engine is None or self._closed:
+            raise UsageError(
+                "the driver is not open",
+                fix="use skerry.run(function), or `async with skerry.Driver() as driver`",
+            )
+        return self._engine
+
+    def _new_queue(self, **options: Any) -> TaskQueue:
+        queue = TaskQueue(self._board, self._functions, **options)
+        self._queues.add(queue)
+        return queue
+
+    def _fault(self, cause: BaseException) -> None:
+        """Something was raised in the middle of dispatch, so its state cannot be trusted."""
+        error = SkerryError("the driver was interrupted while it moved tasks", why=summarize(cause))
+        error.__cause__ = cause
+        for queue in list(self._queues):
+            queue.abort(error)
+
+
+def _names(given: str | Iterable[str], key: str) -> frozenset[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) and name for name in names):
+        raise UsageError(f"{key} must be a name or a list of names, not {given!r}")
+    return frozenset(names)
+
+
+def _variables(env: Mapping[str, str]) -> Mapping[str, str]:
+    for key, value in env.items():
+        texts = isinstance(key, str) and isinstance(value, str)
+        if not texts or not key or "=" in key or "\0" in key + value:
+            raise UsageError(f"env must map names to strings, not {key!r} to {value!r}")
+    return env
+
+
+def run(
+    function: Callable[..., Awaitable[T]],
+    /,
+    *args: Any,
+    cluster: str | Cluster | None = None,
+    lost_after: float = LOST_AFTER_SECONDS,
+) -> T:
+    """Call the async `function(driver, *args)` and return its result, leaving nothing running."""
+    if inspect.iscoroutine(function):
+        function.close()
+        raise UsageError(
+            "skerry.run takes a function, not the result of calling one",
+            fix=f"write skerry.run({function.__name__}, *args)",
+        )
+    driver = Driver(cluster, lost_after=lost_after)
+
+    async def main() -> T:
+        async with driver:
+            if not inspect.isawaitable(result := function(driver, *args)):
+                name = name_of(function)
+                raise UsageError(f"{name} is not async", fix=f"write `async def {name}(driver)`")
+            return await result
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _run_beside(main)
+    return asyncio.run(main())
+
+
+def _run_beside(main: Callable[[], Awaitable[T]]) -> T:
+    """For notebooks, whose own loop is running on this thread."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    loop = runner.get_loop()
+    task = asyncio.ensure_future(main(), loop=loop)
+    finished = threading.Event()
+
+    def drive() -> None:
+        with contextlib.suppress(BaseException), runner:  # the task keeps it
+            loop.run_until_complete(task)
+        finished.set()
+
+    threading.Thread(target=drive, name="skerry-driver", daemon=True).start()
+    try:
+        finished.wait()
+    except BaseException:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(task.cancel)
+        finished.wait()
+        raise
+    return task.result()

@@ -1,0 +1,392 @@
+"""Handles to requests, evaluators and contexts."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Coroutine
+from typing import Any, Self, TypeVar, overload
+
+from skerry.core import effects
+from skerry.driver import events
+from skerry.driver.jobs import Call
+from skerry.driver.queue import copy_of
+from skerry.driver.tasks import Task, TaskCall, set_error
+from skerry.driver.tenant import WorkerTenant
+from skerry.model.errors import (
+    EvaluatorLost,
+    SerializationError,
+    SkerryError,
+    UsageError,
+    summarize,
+)
+from skerry.model.exits import Exit
+from skerry.model.resources import Resources
+from skerry.model.roles import Grant
+from skerry.wire import frames
+from skerry.wire.functions import name_of
+from skerry.wire.pickling import Pickled, Shared
+
+T = TypeVar("T")
+
+_context_numbers = itertools.count(1)
+
+
+class Evaluator:
+    """A worker in a container. It runs one task at a time, in the order given.
+
+    With `replace=True` the handle stays the same when its container is replaced.
+    """
+
+    def __init__(self, tenant: WorkerTenant, request: "Request") -> None:
+        self.name = f"{tenant.around.role}.{tenant.index}"
+        self.index = tenant.index
+        self._tenant, self._request = tenant, request
+        self._roots: list[Context] = []
+        self._closing: asyncio.Task[None] | None = None
+        tenant.on_notice = self._noticed
+
+    def __repr__(self) -> str:
+        place = f"on {self.host}" if self._tenant.line else self.reason or "not running"
+        return f"<Evaluator {self.name} {place}>"
+
+    @property
+    def running(self) -> bool:
+        return self._tenant.line is not None
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is waiting, if it is."""
+        return self._tenant.reason
+
+    @property
+    def host(self) -> str:
+        return self._grant.host
+
+    @property
+    def rack(self) -> str:
+        return self._grant.rack
+
+    @property
+    def resources(self) -> Resources:
+        return self._grant.resources
+
+    @property
+    def pid(self) -> int:
+        """Its worker's process id on its host, or 0 before it has started."""
+        return self._tenant.pid
+
+    @property
+    def ended(self) -> asyncio.Future[Exit]:
+        """Resolves when it has ended and will not be replaced."""
+        return asyncio.shield(self._tenant.ended)
+
+    @property
+    def error(self) -> Exception | None:
+        """Once it has ended for good, what its tasks raise."""
+        return self._tenant.error
+
+    @property
+    def idle_mark(self) -> int | None:
+        """None while there is work for it; otherwise a number that changes with each task."""
+        line = self._tenant.line
+        if line is None:
+            return None if self._tenant.queue.unfinished else -1
+        return None if line.load else line.last_ticket
+
+    @overload
+    def run(
+        self, function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **kwargs: Any
+    ) -> Task[T]: ...
+    @overload
+    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]: ...
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
+        """Call `function(*args, **kwargs)` in the worker. It may be async."""
+        return self._run(None, function, args, kwargs)
+
+    def context(
+        self, factory: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> "asyncio.Future[Context]":
+        """Keep `factory(*args, **kwargs)` in the worker. A context manager is entered first."""
+        return Context(self, None)._open(factory, args, kwargs)
+
+    async def close(self) -> None:
+        """Cancel its tasks, close its contexts and give back its container."""
+        self._closing = self._closing or asyncio.ensure_future(self._close())
+        await asyncio.shield(self._closing)
+
+    def release_if_idle(self) -> None:
+        """Give back its container, unless another thread has just given it a task."""
+        if line := self._tenant.line:
+            self._tenant.queue.retire_if_idle(line)
+        else:
+            self._tenant.dismiss()
+
+    def kill(self) -> None:
+        """End it at once, with no clean-up and no replacement."""
+        self._tenant.kill()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def _grant(self) -> Grant:
+        if self._tenant.grant is None:
+            raise SkerryError(f"evaluator {self.name} has not started", fix="await its request")
+        return self._tenant.grant
+
+    def _check_usable(self) -> None:
+        if self._tenant.around.program.pooled:
+            raise UsageError(f"evaluator {self.name} serves a queue", fix="add the task to that")
+        if self._closing:
+            raise UsageError(f"evaluator {self.name} is closed", fix="request another")
+
+    def _run(
+        self,
+        context: "Context | None",
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Task[Any]:
+        self._check_usable()
+        queue = self._tenant.queue
+        task: Task[Any] = Task(name_of(function), self, context)
+        try:
+            queue.add(TaskCall(task, *queue.prepare(function, args, kwargs)))
+        except SerializationError as error:
+            task._fail(error)
+        return task
+
+    async def _close(self) -> None:
+        tenant = self._tenant
+        try:
+            if not tenant.around.program.pooled:
+                flying = tenant.line.flying if tenant.line else ()
+                for job in [*tenant.queue.dispatcher.backlog, *flying]:
+                    if isinstance(job, TaskCall):
+                        job.task.cancel()
+                    elif isinstance(job, _Opening):
+                        job.opened.cancel()
+                if tenant.line:  # or else a replacement would rebuild them only to close them
+                    await asyncio.gather(*(root._close() for root in reversed(self._roots)))
+        finally:
+            tenant.dismiss()
+            await self.ended
+
+    def _noticed(self, notice: effects.Notice) -> None:
+        publish = self._tenant.around.bulletin.publish
+        match notice:
+            case effects.Delayed(reason=reason):
+                publish(events.EvaluatorWaiting(self, reason))
+            case effects.Running():
+                publish(events.EvaluatorStarted(self))
+                self._request._settle(self)
+            case effects.Vacated(exit=exit, final=final, unlaunchable=unlaunchable):
+                heard = publish(events.EvaluatorEnded(self, exit, replaced=not final))
+                if unlaunchable and self._tenant.error:
+                    self._request._fail(self._tenant.error, heard=heard)
+                elif final:
+                    self._request._settle(self)
+                elif self._closing:
+                    self._tenant.dismiss()
+
+
+class Context:
+    """State in a worker. It is passed as the first argument to what runs on it."""
+
+    def __init__(self, evaluator: Evaluator, parent: "Context | None") -> None:
+        self.evaluator, self.parent = evaluator, parent
+        self.name = ""
+        self._number = next(_context_numbers)
+        self._children: list[Context] = []
+        self._siblings = parent._children if parent else evaluator._roots
+        self._error: BaseException | None = None  # why it could not be rebuilt
+        self._closed: asyncio.Future[Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Context {self.name} on {self.evaluator.name}>"
+
+    @overload
+    def run(
+        self, function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **kwargs: Any
+    ) -> Task[T]: ...
+    @overload
+    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]: ...
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
+        """Call `function(state, *args, **kwargs)` in the worker. It may be async."""
+        self._check_open()
+        return self.evaluator._run(self, function, args, kwargs)
+
+    def context(
+        self, factory: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> "asyncio.Future[Context]":
+        """Stack `factory(state, *args, **kwargs)` on this context."""
+        self._check_open()
+        return Context(self.evaluator, self)._open(factory, args, kwargs)
+
+    async def close(self) -> None:
+        """Once its tasks are done, close those stacked on it and then this one."""
+        await asyncio.shield(self._close())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError(f"context {self.name} is closed", fix="open another")
+
+    def _open(
+        self, factory: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> "asyncio.Future[Context]":
+        self.evaluator._check_usable()
+        self.name = name_of(factory)
+        queue = self.evaluator._tenant.queue
+        opened: asyncio.Future[Context] = queue.board.loop.create_future()
+        try:
+            prepared = queue.prepare(factory, (self._number, *args), kwargs)
+        except SerializationError as error:
+            opened.set_exception(error)
+        else:
+            self._opening = _Opening(self, opened, *prepared)
+            self._siblings.append(self)
+            queue.add(self._opening)
+        return opened
+
+    def _close(self) -> "asyncio.Future[Any]":
+        if self._closed is None:
+            queue = self.evaluator._tenant.queue
+            children = [child._close() for child in reversed(self._children)]
+            own = queue.board.loop.create_future()
+            self._closed = asyncio.gather(*children, own)
+            queue.add(_Closing(self, own))
+        return self._closed
+
+    def _forget(self) -> None:
+        if self in self._siblings:
+            self._siblings.remove(self)
+        if self._opening in (setup := self.evaluator._tenant.setup):
+            setup.remove(self._opening)
+
+    def _publish(self, event: events.Event) -> bool:
+        return self.evaluator._tenant.around.bulletin.publish(event)
+
+
+class _Opening(Call):
+    """Makes a context: once as a task, and then as setup for each replacement."""
+
+    kind = frames.OPEN
+
+    def __init__(
+        self,
+        handle: Context,
+        opened: "asyncio.Future[Context]",
+        factory: Shared[Any],
+        arguments: Pickled,
+    ) -> None:
+        super().__init__(factory, arguments)
+        self.handle, self.opened = handle, opened
+        self.context = handle.parent._number if handle.parent else 0
+        opened.add_done_callback(self._abandon_if_cancelled)
+
+    def wanted(self) -> bool:
+        return not self.opened.done()
+
+    def claim(self) -> bool:
+        if self.handle.parent and self.handle.parent._error:
+            self.fail(copy_of(self.handle.parent._error))
+        return self.wanted()
+
+    def succeed(self, value: None) -> None:
+        self.crashes = self.interruptions = 0
+        if not self.is_setup and not self.opened.done():
+            self.is_setup = True
+            self.handle.evaluator._tenant.setup.append(self)
+            self.opened.set_result(self.handle)
+            self.handle._publish(events.ContextOpened(self.handle))
+
+    def fail(self, error: BaseException) -> None:
+        handle = self.handle
+        handle._forget()
+        if not self.opened.done():
+            set_error(
+                self.opened, error, heard=handle._publish(events.ContextFailed(handle, error))
+            )
+        elif self.is_setup:
+            handle._error = (handle.parent and handle.parent._error) or error
+            if not isinstance(handle._error, EvaluatorLost):
+                what = f"context {handle.name} could not be rebuilt on a new evaluator"
+                cause, handle._error = (
+                    handle._error,
+                    SkerryError(what, why=summarize(handle._error)),
+                )
+                handle._error.__cause__ = cause
+            handle._publish(events.ContextFailed(handle, handle._error))
+
+    def _abandon_if_cancelled(self, opened: "asyncio.Future[Context]") -> None:
+        if opened.cancelled():
+            tenant = self.handle.evaluator._tenant
+            if tenant.line and self in tenant.line.flying:
+                tenant.interrupt(self.ticket)
+            self.handle._close()  # in case it opens before the interruption arrives
+
+
+class _Closing(Call):
+    kind = frames.CLOSE
+
+    def __init__(self, handle: Context, closed: "asyncio.Future[None]") -> None:
+        super().__init__(handle._opening.function, (b"", (), ()))
+        self.handle, self.closed, self.context = handle, closed, handle._number
+
+    def succeed(self, value: None) -> None:
+        self.handle._forget()
+        if not self.closed.done():
+            self.closed.set_result(None)
+        if self.handle._opening.is_setup:
+            self.handle._publish(events.ContextClosed(self.handle))
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, EvaluatorLost) and not 0 < self.ticket == error.exit.ticket:
+            return self.succeed(None)  # the state is gone, and its clean-up was not to blame
+        self.handle._forget()
+        heard = self.handle._publish(events.ContextFailed(self.handle, error))
+        return None if self.closed.done() else set_error(self.closed, error, heard=heard)
+
+
+class Request(asyncio.Future[list[Evaluator]]):
+    """Await it for the evaluators, once all have started. Cancelling it gives them back."""
+
+    def __init__(self, tenants: list[WorkerTenant]) -> None:
+        super().__init__()
+        self.evaluators = [Evaluator(tenant, self) for tenant in tenants]
+        self._awaited = set(self.evaluators)
+        self._settle(None)
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is waiting, if the cluster has said."""
+        return next(filter(None, (evaluator.reason for evaluator in self.evaluators)), None)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if cancelled := super().cancel(msg):
+            self._dismiss()
+        return cancelled
+
+    def _settle(self, evaluator: Evaluator | None) -> None:
+        self._awaited.discard(evaluator)
+        if not (self._awaited or self.done()):
+            self.set_result(list(self.evaluators))
+
+    def _fail(self, error: Exception, *, heard: bool) -> None:
+        if not self.done():
+            pooled = self.evaluators[0]._tenant.around.program.pooled
+            set_error(self, error, heard=heard or pooled)
+            if not pooled:  # nobody will get the handles, so nobody could close them
+                self._dismiss()
+
+    def _dismiss(self) -> None:
+        for evaluator in self.evaluators:
+            evaluator._tenant.dismiss()

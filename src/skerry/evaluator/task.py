@@ -1,0 +1,112 @@
+"""What a task can learn about itself, and say to its driver."""
+
+import pickle
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from skerry.evaluator.slate import IN_TASK, STATE, TICKET
+from skerry.model.errors import SuspendRequested, TaskEnded, UsageError
+from skerry.wire import frames
+from skerry.wire.pickling import RECEIVED, Received, dumps_reply
+
+if TYPE_CHECKING:
+    from skerry.evaluator.channel import Channel
+    from skerry.wire.messages import Start
+
+_worker: "tuple[Channel, Start] | None" = None
+_latest: "CurrentTask | None" = None
+
+
+def enter_worker(channel: "Channel", start: "Start") -> None:
+    global _worker
+    _worker = channel, start
+
+
+def current_task() -> "CurrentTask":
+    """The task that is running in this worker."""
+    global _latest
+    if _worker is None:
+        raise UsageError("current_task() was called outside a task")
+    if _latest is None or _latest._ticket != _worker[0].slate[TICKET]:
+        _latest = CurrentTask(*_worker)
+    return _latest
+
+
+class CurrentTask:
+    def __init__(self, channel: "Channel", start: "Start") -> None:
+        self.host = start.host
+        self._channel, self._pooled = channel, start.program.pooled
+        self._ticket = channel.slate[TICKET]
+        self._mail: deque[frames.Frame] = deque()
+        self._suspend_requested = False
+
+    @property
+    def suspend_requested(self) -> bool:
+        """Whether the driver wants this task to `raise skerry.Suspended(value)`."""
+        self._fetch(0)
+        return self._suspend_requested
+
+    def send(self, message: object) -> None:
+        """Send a message to the task's handle in the driver."""
+        body, buffers, _ = dumps_reply(message)
+        with self._channel.shielded(), self._channel.lock:
+            self._check()
+            self._channel.send(frames.MESSAGE, self._ticket, 0, 0, body, buffers)
+
+    def receive(self, timeout: float | None = None) -> Any:
+        """The driver's next message. Raises `TimeoutError`, or `SuspendRequested` if it is."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        self._fetch(0)
+        while not self._mail:
+            if self._suspend_requested:
+                raise SuspendRequested
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(f"no message came within {timeout:g} s")
+            self._fetch(None if deadline is None else max(deadline - time.monotonic(), 0))
+        *_, body, buffers = self._mail.popleft()
+        return pickle.loads(body, buffers=buffers)
+
+    async def receive_async(self) -> Any:
+        """`receive`, for an async task."""
+        import asyncio
+
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        descriptor = self._channel.link.fileno()
+        while not (self.suspend_requested or self._mail):
+            readable.clear()
+            loop.add_reader(descriptor, readable.set)
+            try:
+                await readable.wait()
+            finally:
+                loop.remove_reader(descriptor)
+        return self.receive()
+
+    def _check(self) -> None:
+        slate = self._channel.slate
+        if self._pooled or slate[STATE] > IN_TASK:
+            raise UsageError(
+                "this task has no handle to exchange messages with",
+                fix="start it with evaluator.run or context.run",
+            )
+        if slate[TICKET] != self._ticket or slate[STATE] != IN_TASK:
+            raise TaskEnded("the task has ended, so it can exchange no more messages")
+
+    def _fetch(self, timeout: float | None) -> None:
+        channel = self._channel
+        self._check()
+        readable = channel.link.readable(0 if channel.inbox else timeout)
+        with channel.shielded(), channel.lock:
+            if readable:
+                channel.inbox += channel.link.read()
+            # An evaluator is sent one task at a time, so all that follows is for this one.
+            while channel.inbox:
+                kind, ticket, a, b, body, buffers = frame = channel.inbox.popleft()
+                if kind == frames.SHARE:
+                    RECEIVED[a] = Received(body, buffers, bool(b))
+                elif kind == frames.FORGET:
+                    del RECEIVED[a]
+                elif kind == frames.MESSAGE and ticket == self._ticket:
+                    self._mail.append(frame)
+                elif kind == frames.SUSPEND and ticket == self._ticket:
+                    self._suspend_requested = True

@@ -1,0 +1,1 @@
+"""What travels between Skerry's processes: frames, control messages, pickles and keys."""

@@ -1,0 +1,123 @@
+"""Framing, without I/O: bytes in, frames out.
+
+A frame is a header (kind, ticket, two numbers and the body's length) and a body. Large buffers
+go ahead of their frame as BUFFER frames, straight from and into their own memory.
+"""
+
+import mmap
+import struct
+from collections.abc import Sequence
+from typing import Final, TypeAlias
+
+Bytes: TypeAlias = bytes | memoryview
+Frame: TypeAlias = tuple[int, int, int, int, Bytes, Sequence[Bytes]]
+
+# Kinds. After each: what its two numbers are.
+CONTROL: Final = 0  # the body is a control message, never a pickle
+BUFFER: Final = 1
+# To a worker.
+SHARE: Final = 2  # shared value, whether tasks may use one loaded copy
+FORGET: Final = 3  # shared value
+CALL: Final = 4  # function, context or 0
+CHUNK: Final = 5  # function, count; the body is a column for each argument
+ROWS: Final = 6  # function, count; the body is a list of pickled argument tuples
+INITIALIZE: Final = 7  # function
+OPEN: Final = 8  # function, parent context or 0; the first argument numbers the new context
+CLOSE: Final = 9  # -, context
+SUSPEND: Final = 10
+# From a worker.
+RESULT: Final = 11  # nanoseconds taken
+FAILURE: Final = 12  # nanoseconds taken
+RESULTS: Final = 13  # nanoseconds taken, count; the body is a list of plain values
+BOXED_RESULTS: Final = 14  # the same, where a tuple holds a pickled value
+SKIPPED: Final = 15  # the last ticket that will not run
+OUTPUT: Final = 16  # file descriptor; the body is UTF-8
+# Either way.
+MESSAGE: Final = 17
+
+LARGE_BYTES: Final = 256 << 10
+HANDSHAKE_LIMIT_BYTES: Final = 16 << 10
+CONTROL_LIMIT_BYTES: Final = 64 << 20
+TASK_LIMIT_BYTES: Final = 1 << 40
+
+_HEADER: Final = struct.Struct("<BQQQQ")
+_HEADER_BYTES: Final = _HEADER.size
+_pack, _unpack_from = _HEADER.pack, _HEADER.unpack_from
+
+
+class ProtocolError(ConnectionError):
+    """The peer sent something that no Skerry would."""
+
+
+def encode(
+    kind: int, ticket: int, a: int, b: int, body: bytes = b"", buffers: Sequence[Bytes] = ()
+) -> list[Bytes]:
+    header = _pack(kind, ticket, a, b, len(body))
+    parts: list[Bytes] = [header + body] if len(body) < LARGE_BYTES else [header, body]
+    if buffers:
+        parts[:0] = [p for each in buffers for p in (_pack(BUFFER, 0, 0, 0, len(each)), each)]
+    return parts
+
+
+def allocate(size: int) -> memoryview:
+    """Writable memory. Huge pages make it five times faster to fill than a bytearray."""
+    if size < LARGE_BYTES:
+        return memoryview(bytearray(size))
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    try:  # noqa: SIM105
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    except (AttributeError, OSError):  # only advice, and only some kernels take it
+        pass
+    return memoryview(memory)
+
+
+class Decoder:
+    """While `gap` is set, read into it and call `filled`. Otherwise call `feed`."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self.gap: memoryview | None = None
+        self._unparsed = b""
+        self._buffers: list[Bytes] = []
+        self._large: tuple[int, int, int, int, memoryview] | None = None
+
+    def feed(self, data: bytes) -> list[Frame]:
+        data = self._unparsed + data
+        frames: list[Frame] = []
+        at, available = 0, len(data)
+        while available - at >= _HEADER_BYTES:
+            kind, ticket, a, b, size = _unpack_from(data, at)
+            if size > self.limit_bytes or (kind == BUFFER and self.limit_bytes < TASK_LIMIT_BYTES):
+                raise ProtocolError(f"a frame of kind {kind} and {size:,} bytes is not allowed")
+            start = at + _HEADER_BYTES
+            if kind == BUFFER or size >= LARGE_BYTES:
+                part = data[start : start + size]
+                body = allocate(size)
+                body[: len(part)] = part
+                self._large, self.gap = (kind, ticket, a, b, body), body
+                frames += self.filled(len(part))
+                at = start + len(part)
+            elif start + size > available:
+                break
+            else:
+                at = start + size
+                buffers = self._take_buffers() if self._buffers else ()
+                frames.append((kind, ticket, a, b, data[start:at], buffers))
+        self._unparsed = data[at:]
+        return frames
+
+    def filled(self, count: int) -> list[Frame]:
+        assert self.gap is not None
+        assert self._large is not None
+        if count < len(self.gap):
+            self.gap = self.gap[count:]
+            return []
+        large, self._large, self.gap = self._large, None, None
+        if large[0] == BUFFER:
+            self._buffers.append(large[4])
+            return []
+        return [(*large, self._take_buffers())]
+
+    def _take_buffers(self) -> list[Bytes]:
+        buffers, self._buffers = self._buffers, []
+        return buffers

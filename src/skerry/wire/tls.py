@@ -1,0 +1,61 @@
+"""Mutual TLS. Each party holds its own key and trusts only the certificates that it was given."""
+
+import contextlib
+import os
+import socket
+import ssl
+from collections.abc import Iterator
+
+from skerry.wire.frames import Frame
+from skerry.wire.link import Link
+from skerry.wire.messages import Identity
+
+
+class TlsLink(Link):
+    would_block = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+    socket: ssl.SSLSocket
+
+    def secure(self) -> bool:
+        try:
+            self.socket.do_handshake()
+        except self.would_block:
+            return False
+        return True
+
+    def read(self) -> list[Frame]:
+        frames = super().read()
+        while self.socket.pending():  # already decrypted, so no poll would report it
+            frames += super().read()
+        return frames
+
+
+class Tls:
+    def __init__(self, identity: Identity, *, serving: bool) -> None:
+        self._serving = serving
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if serving else ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.check_hostname = False  # the certificate itself is pinned
+        context.verify_mode = ssl.CERT_REQUIRED
+        if serving:
+            context.num_tickets = 0
+        context.load_verify_locations(cadata=identity.trusted)
+        with _as_path(identity.certificate) as certificate, _as_path(identity.key) as key:
+            context.load_cert_chain(certificate, key)
+        self._context = context
+
+    def wrap(self, sock: socket.socket) -> TlsLink:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return TlsLink(
+            self._context.wrap_socket(sock, self._serving, do_handshake_on_connect=False)
+        )
+
+
+@contextlib.contextmanager
+def _as_path(pem: str) -> Iterator[str]:
+    """`ssl` loads keys only by path. A pipe has one, and keeps the key off the disk."""
+    readable, writable = os.pipe()
+    with open(writable, "w") as pipe:
+        pipe.write(pem)
+    with open(readable):
+        yield f"/dev/fd/{readable}"

@@ -1,0 +1,98 @@
+"""Nothing gets in without the app's keys."""
+
+import contextlib
+import pickle
+import socket
+
+import msgspec
+import psutil
+import pytest
+from support import echo, hold, note
+
+import skerry
+from skerry.model.version import VERSION
+from skerry.wire import frames, messages
+from skerry.wire.handshake import Dialler, python_version
+from skerry.wire.keys import make_identities
+
+
+class Marker:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return note, (self.path,)
+
+
+def listening():
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [each for process in family for each in process.net_connections("all")]
+    return [s.laddr for s in sockets if s.status == "LISTEN" or (s.laddr and s.family == 1)]
+
+
+def invitation_of(pool):
+    return pool._crew.driver._engine._gate.invitation
+
+
+def test_the_plain_cluster_has_no_socket_that_another_process_could_reach(pool):
+    pool.submit(echo, 1).result()
+    assert listening() == []
+
+
+def test_strangers_are_dropped_and_tasks_carry_on(tmp_path):
+    task = frames.encode(frames.RESULT, 1, 0, 0, pickle.dumps(Marker(tmp_path / "marker")))
+    with skerry.Pool(1, cluster="local?hosts=1") as pool:
+        running = pool.submit(hold, tmp_path / "gate")
+        [address] = listening()
+        assert address.ip == "127.0.0.1"
+        with socket.create_connection(address):  # half-open, and no obstacle to the others
+            for data in b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", b"".join(task):
+                with socket.create_connection(address, timeout=20) as stranger:
+                    stranger.sendall(data)
+                    with contextlib.suppress(ConnectionResetError):
+                        assert len(stranger.makefile("rb").read()) < 20
+        (tmp_path / "gate").touch()
+        assert running.result() > 0
+    assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize("wrong", ["token", "certificate", "driver"])
+def test_each_key_is_checked(wrong):
+    with skerry.Pool(1, cluster="local?hosts=1") as pool:
+        real, foreign = invitation_of(pool), make_identities()[1]
+        changes = {
+            "token": {"token": "0" * 48},
+            "certificate": {
+                "identity": msgspec.structs.replace(foreign, trusted=real.identity.trusted)
+            },
+            "driver": {"identity": msgspec.structs.replace(real.identity, trusted=foreign.trusted)},
+        }
+        with pytest.raises(OSError, match=r"(?i)closed|reset|ssl|pipe"):
+            Dialler(msgspec.structs.replace(real, **changes[wrong]), "guest").dial(1024)
+        Dialler(real, "guest").dial(1024)[0].close()
+        assert pool.submit(echo, 1).result() == 1
+
+
+def test_another_protocol_is_refused_with_both_versions(pool, monkeypatch):
+    def newer(protocol, version, *rest):
+        return messages.Hello(protocol + 1, "9.0", *rest)
+
+    dialler = Dialler(invitation_of(pool), "guest")
+    monkeypatch.setattr("skerry.wire.handshake.Hello", newer)
+    with pytest.raises(skerry.SkerryError, match=f"Skerry 9.0 .* Skerry {VERSION}"):
+        dialler.dial(1024)
+
+
+def test_a_later_protocols_hello_can_be_read():
+    hello = messages.Hello(2, "9.0", python_version(), "token", "name")
+    body = msgspec.msgpack.encode(msgspec.to_builtins(hello) | {"added_later": [1]})
+    assert messages.decode((frames.CONTROL, 0, 0, 0, body, ())) == hello
+
+
+def test_an_unreachable_driver_is_reported_with_the_addresses_tried():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tls:127.0.0.1:{unused.getsockname()[1]}"
+        invitation = messages.Invitation((address,), "", make_identities()[1], 1)
+        with pytest.raises(skerry.SkerryError, match=f"tried {address}"):
+            Dialler(invitation, "guest").dial(1024)
