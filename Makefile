@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+BENCH_VENV := .venv-bench
+BIN := $(VENV)/bin
+
+# Run as users do, whatever this shell has set.
+unexport PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE SKERRY_CLUSTER
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.test
+	$(BIN)/skerry run examples/search.py:main
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n 3
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# Needs root, for a network namespace with no route out. Pass options in ARGS.
+bench: $(BENCH_VENV)/.bench
+	$(BENCH_VENV)/bin/python benchmarks/yardstick.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) $(BENCH_VENV) dist
+
+$(VENV)/bin/python $(BENCH_VENV)/bin/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Skerry needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(dir $(@D))
+
+$(VENV)/.%: pyproject.toml | $(VENV)/bin/python
+	$(BIN)/python -m pip install -q -e '.[all,$*]'
+	@touch $@
+
+$(BENCH_VENV)/.bench: pyproject.toml | $(BENCH_VENV)/bin/python
+	$(BENCH_VENV)/bin/python -m pip install -q -e '.[all,bench]'
+	@touch $@
