@@ -8,6 +8,12 @@ from skerry.model.version import VERSION
 __version__ = VERSION
 
 if TYPE_CHECKING:
+    from skerry.client import App as App
+    from skerry.client import apps as apps
+    from skerry.client import connect as connect
+    from skerry.client import plan as plan
+    from skerry.client import start as start
+    from skerry.client import submit as submit
     from skerry.clusters.local import Local as Local
     from skerry.driver import Context as Context
     from skerry.driver import Driver as Driver
@@ -18,11 +24,14 @@ if TYPE_CHECKING:
     from skerry.driver import run as run
     from skerry.evaluator.task import CurrentTask as CurrentTask
     from skerry.evaluator.task import current_task as current_task
+    from skerry.model.errors import AppError as AppError
+    from skerry.model.errors import AppNotFound as AppNotFound
     from skerry.model.errors import Cancelled as Cancelled
     from skerry.model.errors import EvaluatorLost as EvaluatorLost
     from skerry.model.errors import LaunchError as LaunchError
     from skerry.model.errors import SerializationError as SerializationError
     from skerry.model.errors import SkerryError as SkerryError
+    from skerry.model.errors import SpecError as SpecError
     from skerry.model.errors import Suspended as Suspended
     from skerry.model.errors import SuspendRequested as SuspendRequested
     from skerry.model.errors import TaskEnded as TaskEnded
@@ -31,20 +40,28 @@ if TYPE_CHECKING:
     from skerry.model.errors import UsageError as UsageError
     from skerry.model.exits import Cause as Cause
     from skerry.model.exits import Exit as Exit
+    from skerry.model.status import Status as Status
     from skerry.pool import Pool as Pool
     from skerry.pool.broken import BrokenPool as BrokenPool
+    from skerry.spec.loading import load_spec as load_spec
+    from skerry.spec.types import RoleSpec as RoleSpec
+    from skerry.spec.types import Spec as Spec
     from skerry.wire.pickling import Shared as Shared
 
 # Loaded on first use: an evaluator needs few of these, and starts thousands of times.
 _MODULES = {
+    "client": "App apps connect plan start submit",
     "clusters.local": "Local",
     "driver": "Context Driver Evaluator Request Task events run",
     "evaluator.task": "CurrentTask current_task",
-    "model.errors": "Cancelled EvaluatorLost LaunchError SerializationError SkerryError Suspended"
-    " SuspendRequested TaskEnded TaskError TaskTimeout UsageError",
+    "model.errors": "AppError AppNotFound Cancelled EvaluatorLost LaunchError SerializationError"
+    " SkerryError SpecError Suspended SuspendRequested TaskEnded TaskError TaskTimeout UsageError",
     "model.exits": "Cause Exit",
+    "model.status": "Status",
     "pool": "Pool",
     "pool.broken": "BrokenPool",
+    "spec.loading": "load_spec",
+    "spec.types": "RoleSpec Spec",
     "wire.pickling": "Shared",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -13,7 +13,7 @@ import skerry
 from skerry.model.version import VERSION
 from skerry.wire import frames, messages
 from skerry.wire.handshake import Dialler, python_version
-from skerry.wire.keys import make_identities
+from skerry.wire.keys import make_keys
 
 
 class Marker:
@@ -31,7 +31,7 @@ def listening():
 
 
 def invitation_of(pool):
-    return pool._crew.driver._engine._gate.invitation
+    return pool._crew.driver.engine.allocator._invitation
 
 
 def test_the_plain_cluster_has_no_socket_that_another_process_could_reach(pool):
@@ -59,7 +59,7 @@ def test_strangers_are_dropped_and_tasks_carry_on(tmp_path):
 @pytest.mark.parametrize("wrong", ["token", "certificate", "driver"])
 def test_each_key_is_checked(wrong):
     with skerry.Pool(1, cluster="local?hosts=1") as pool:
-        real, foreign = invitation_of(pool), make_identities()[1]
+        real, foreign = invitation_of(pool), make_keys(tls=True).evaluator
         changes = {
             "token": {"token": "0" * 48},
             "certificate": {
@@ -93,6 +93,6 @@ def test_an_unreachable_driver_is_reported_with_the_addresses_tried():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tls:127.0.0.1:{unused.getsockname()[1]}"
-        invitation = messages.Invitation((address,), "", make_identities()[1], 1)
+        invitation = messages.Invitation((address,), "", make_keys(tls=True).evaluator, 1)
         with pytest.raises(skerry.SkerryError, match=f"tried {address}"):
             Dialler(invitation, "guest").dial(1024)

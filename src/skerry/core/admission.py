@@ -34,10 +34,24 @@ def check_fits(role: Role, limits: Limits, what: str) -> None:
         raise refuse(
             f"it asks for {role.resources}; the largest host of {limits.source} has {offer}"
         )
-    if role.gang and limits.complete and (room := _room(hosts, role.resources)) < role.count:
+    together = role.gang or role.name in role.refers  # none of these starts until all are placed
+    room = _room(hosts, role.resources) if limits.complete else MAX_INSTANCES
+    if limits.total_gpus is not None and role.resources.gpus:
+        room = min(room, int(limits.total_gpus // role.resources.gpus))
+    if together and room < role.count:
         raise refuse(
             f"all {role.count} must start together, each with {role.resources};"
             f" {limits.source} has room for {room}"
+        )
+    if role.holds_data and not limits.keeps_data:
+        why = f"it uses ${{instance.data}}, and {limits.source} has nowhere to keep that"
+        raise refuse(why, "give the cluster a data folder")
+    fixed = [name for name, number in role.ports if number]
+    if fixed and role.count > 1 and limits.one_network:
+        raise refuse(
+            f"its {role.count} instances would all need one port, and the hosts of"
+            f" {limits.source} share their ports",
+            f"let Skerry choose the number: ports: [{fixed[0]}]",
         )
 
 

@@ -1,11 +1,13 @@
-"""What the fleet decides. Each is safe to carry out twice."""
+"""What the fleet decides. Each is safe to carry out twice, and only once the state is recorded."""
 
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from skerry.model.exits import Exit
-from skerry.model.roles import Ask, Grant
+from skerry.model.roles import Address, Ask, Grant
+
+# For the cluster.
 
 
 class Request(Struct, frozen=True):
@@ -19,23 +21,54 @@ class Launch(Struct, frozen=True):
     container: str
 
 
-class Start(Struct, frozen=True):
-    """Tell the supervisor to run the role's program."""
-
-    role: str
-    index: int
-    grant: Grant
-
-
-class Stop(Struct, frozen=True):
-    grant: Grant
-
-
 class Release(Struct, frozen=True):
     """Withdraw the request, or give back the container and kill whatever runs in it."""
 
     container: str
+    supervisor: str = ""
     unresponsive: bool = False  # its supervisor cannot be trusted with that
+
+
+class Survey(Struct, frozen=True):
+    number: int
+
+
+# For supervisors.
+
+
+class Summon(Struct, frozen=True):
+    """Call a supervisor that is not connected."""
+
+    supervisor: str
+    address: str
+
+
+class Prepare(Struct, frozen=True):
+    grant: Grant
+    ports: tuple[tuple[str, int], ...]  # 0 for any
+    preferred: dict[str, int]
+
+
+class Start(Struct, frozen=True):
+    """Run the role's program. If it is running already, give it these addresses."""
+
+    role: str
+    index: int
+    grant: Grant
+    revision: str
+    ports: dict[str, int]
+    views: dict[str, tuple[Address, ...]]
+    seen: str  # the digest of `views`
+    on_trial: bool  # it has not been ready at this revision, so it must be within its time limit
+    upgrading: bool
+
+
+class Stop(Struct, frozen=True):
+    grant: Grant
+    grace_seconds: float
+
+
+# For whoever holds a worker's handle.
 
 
 class Delayed(Struct, frozen=True):
@@ -61,4 +94,4 @@ class Vacated(Struct, frozen=True):
 
 
 Notice: TypeAlias = Delayed | Running | Vacated
-Effect: TypeAlias = Request | Launch | Start | Stop | Release | Notice
+Effect: TypeAlias = Request | Launch | Release | Survey | Summon | Prepare | Start | Stop | Notice

@@ -5,23 +5,56 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from skerry.model.exits import Exit
-from skerry.model.roles import Grant, Role
+from skerry.model.roles import Grant, Plan, Role
+
+# From the app.
 
 
 class Defined(Struct, frozen=True):
+    """A new role of workers."""
+
     role: Role
 
 
 class Dismissed(Struct, frozen=True):
-    """The app no longer wants this instance."""
+    """The app no longer wants this worker."""
 
     role: str
     index: int
 
 
+class Planned(Struct, frozen=True):
+    """These are now the app's commands. If it is running, this is an upgrade."""
+
+    plan: Plan
+
+
+class Flexed(Struct, frozen=True):
+    role: str
+    count: int
+
+
+class Ending(Struct, frozen=True):
+    """The app is to stop."""
+
+    reason: str | None = None
+
+
+class Resumed(Struct, frozen=True):
+    """A new driver has taken over the recorded state. This comes before any other fact."""
+
+
+class Tick(Struct, frozen=True):
+    """Time has passed."""
+
+
+# From the cluster. These may be lost, late or repeated.
+
+
 class Waiting(Struct, frozen=True):
     container: str
     reason: str  # in the manager's words
+    no_room: bool = True  # as opposed to a wait that giving back a container would not end
 
 
 class Refused(Struct, frozen=True):
@@ -36,8 +69,27 @@ class Granted(Struct, frozen=True):
     grant: Grant
 
 
+class Ended(Struct, frozen=True):
+    """Nothing runs in the container any more. Supervisors report this too."""
+
+    container: str
+    exit: Exit
+
+
+class Surveyed(Struct, frozen=True):
+    """All that the manager has for the app, in answer to a `Survey`."""
+
+    number: int
+    grants: tuple[Grant, ...]
+    waiting: frozenset[str]
+
+
+# From supervisors: in order, and repeated after each reconnection.
+
+
 class Connected(Struct, frozen=True):
     supervisor: str
+    address: str = ""  # at which a later driver can call it
 
 
 class Incompatible(Struct, frozen=True):
@@ -51,20 +103,32 @@ class Silent(Struct, frozen=True):
     supervisor: str
 
 
-class Started(Struct, frozen=True):
+class Prepared(Struct, frozen=True):
     container: str
+    ports: dict[str, int]
 
 
-class Ended(Struct, frozen=True):
+class Alive(Struct, frozen=True):
     container: str
-    exit: Exit
+    pid: int
+    ready: bool = True
+    detail: str = ""  # why it is not ready
+    seen: str = ""  # the digest of the addresses that it was last given
+    new_data: bool = False  # its data folder did not exist before
 
 
-class Tick(Struct, frozen=True):
-    """Time has passed."""
+class Reported(Struct, frozen=True):
+    """A supervisor's word on a container, which it keeps until told to forget."""
+
+    supervisor: str
+    fact: Prepared | Alive | Ended
 
 
-ClusterFact: TypeAlias = Waiting | Refused | Granted | Ended
+ClusterFact: TypeAlias = Waiting | Refused | Granted | Ended | Surveyed
+ContainerFact: TypeAlias = Waiting | Refused | Ended | Prepared | Alive
 Fact: TypeAlias = (
-    Defined | Dismissed | ClusterFact | Connected | Incompatible | Silent | Started | Tick
+    (Defined | Dismissed | Planned | Flexed | Ending | Resumed | Tick)
+    | (Connected | Incompatible | Silent | Reported)
+    | ClusterFact
+    | ContainerFact
 )

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Callable
 
 from skerry.wire import messages
-from skerry.wire.frames import CONTROL_LIMIT_BYTES
+from skerry.wire.frames import CONTROL_LIMIT_BYTES, Frame, ProtocolError
 from skerry.wire.link import Link
-from skerry.wire.messages import Message
 
 
 class ControlLink:
     def __init__(
-        self, link: Link, receive: Callable[[Message], None], hang_up: Callable[[], None]
+        self, link: Link, receive: Callable[[Frame], None], hang_up: Callable[[], None]
     ) -> None:
         self.missed_beats = 0
         self._link, self._receive, self._hang_up = link, receive, hang_up
@@ -21,7 +20,7 @@ class ControlLink:
         link.decoder.limit_bytes = CONTROL_LIMIT_BYTES
         self._loop.add_reader(self._descriptor, self._read)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: messages.Tagged) -> None:
         if self._open:
             self._link.unsent += messages.encode(message)
             self._flush()
@@ -46,10 +45,15 @@ class ControlLink:
 
     def _read(self) -> None:
         try:
-            received = [messages.decode(frame) for frame in self._link.read()]
+            frames = self._link.read()
         except OSError:
-            self.close()
-            self._hang_up()
-            return
-        for message in received:
-            self._receive(message)
+            return self._lose()
+        try:
+            for frame in frames:
+                self._receive(frame)
+        except ProtocolError:
+            self._lose()
+
+    def _lose(self) -> None:
+        self.close()
+        self._hang_up()

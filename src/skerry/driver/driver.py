@@ -14,7 +14,7 @@ from skerry import clusters
 from skerry.clusters.base import Cluster
 from skerry.core.admission import check_fits
 from skerry.driver.console import Waits, log
-from skerry.driver.engine import Engine
+from skerry.driver.engine import Charter, Engine
 from skerry.driver.events import Bulletin, EventStream
 from skerry.driver.handles import Evaluator, Request
 from skerry.driver.jobs import Job
@@ -39,8 +39,14 @@ class Driver:
     """
 
     def __init__(
-        self, cluster: str | Cluster | None = None, *, lost_after: float = LOST_AFTER_SECONDS
+        self,
+        cluster: str | Cluster | None = None,
+        *,
+        lost_after: float = LOST_AFTER_SECONDS,
+        charter: Charter | None = None,
     ) -> None:
+        self.attempt = 1  # counts up when a detached function is run again
+        self._charter = charter or Charter()
         self.cluster = clusters.resolve(cluster)
         self._lost_after_seconds = positive_number(lost_after, "lost_after")
         self._engine: Engine | None = None
@@ -54,6 +60,16 @@ class Driver:
     def evaluators(self) -> list[Evaluator]:
         """All that have been requested and have not ended for good."""
         return list(self._evaluators)
+
+    @property
+    def engine(self) -> Engine:
+        """The level below requests, where roles of commands are kept. Services are built on it."""
+        if self._engine is None or self._closed:
+            raise UsageError(
+                "the driver is not open",
+                fix="use skerry.run(function), or `async with skerry.Driver() as driver`",
+            )
+        return self._engine
 
     def request(
         self,
@@ -78,7 +94,7 @@ class Driver:
         again, up to `retries` times if it was at fault. With `gang`, all start together or none
         does. With `queue`, they serve that queue instead of taking tasks of their own.
         """
-        engine = self._open_engine()
+        engine = self.engine
         if isinstance(labels, Mapping):
             labels = [f"{key}={value}" for key, value in labels.items()]
         role = Role(
@@ -86,12 +102,12 @@ class Driver:
             whole_number(count, "count"),
             Resources.parse(cpus, memory, gpus),
             Where(_names(hosts, "hosts"), _names(racks, "racks"), _names(labels, "labels")),
-            replace,
+            "always" if replace else "never",
             gang,
         )
         whole_number(retries, "retries")
         timeout = None if task_timeout is None else positive_number(task_timeout, "task_timeout")
-        check_fits(role, engine.allocator.limits(role), "the request")
+        check_fits(role, self.cluster.limits(role), "the request")
         shared = engine.allocator.shares_environment
         around = Surroundings(
             engine,
@@ -122,7 +138,6 @@ class Driver:
         setup: Callable[[], Job] | None = None,
     ) -> TaskQueue:
         """A backlog that several evaluators can serve. This is what a pool is built on."""
-        self._open_engine()
         whole_number(retries, "retries")
         return self._new_queue(
             retries=retries, prefetch=True, tasks_per_worker=tasks_per_worker, setup=setup
@@ -144,7 +159,8 @@ class Driver:
     async def __aenter__(self) -> Self:
         if self._engine:
             raise UsageError("a driver can be opened only once", fix="make another")
-        self._engine = Engine(self.cluster.allocator(), lost_after_seconds=self._lost_after_seconds)
+        allocator = self._charter.allocator(self.cluster)
+        self._engine = Engine(allocator, self._charter, self._lost_after_seconds)
         self._board = Switchboard(self._fault)
         try:
             await self._engine.open()
@@ -181,14 +197,6 @@ class Driver:
         self._functions.clear()
         self._bulletin.publish(None)
         await self._engine.close()
-
-    def _open_engine(self) -> Engine:
-        if self._engine is None or self._closed:
-            raise UsageError(
-                "the driver is not open",
-                fix="use skerry.run(function), or `async with skerry.Driver() as driver`",
-            )
-        return self._engine
 
     def _new_queue(self, **options: Any) -> TaskQueue:
         queue = TaskQueue(self._board, self._functions, **options)

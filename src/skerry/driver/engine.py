@@ -2,25 +2,29 @@
 
 import asyncio
 import functools
+import time
 from collections import deque
 from typing import Protocol, assert_never
 
-from skerry.clusters.base import Allocator
+from skerry.clusters.base import Allocator, Cluster
 from skerry.core import effects, facts
 from skerry.core.fleet import Fleet
+from skerry.core.state import State
 from skerry.driver import console
 from skerry.driver.control import ControlLink
 from skerry.driver.gate import Gate
 from skerry.model.roles import Grant, Role
 from skerry.wire import messages
+from skerry.wire.frames import Frame
+from skerry.wire.keys import make_keys
 from skerry.wire.link import Link
 
 _SILENT_BEATS = 3
-_STOP_GRACE_SECONDS = 5.0
+_ADOPTION_SECONDS = 1.0
 
 
 class Tenant(Protocol):
-    """The driver's side of one instance, across all the containers that it has in turn."""
+    """The driver's side of one worker, across all the containers that it has in turn."""
 
     def start_message(self, grant: Grant) -> messages.Start: ...
     def delayed(self, reason: str) -> None: ...
@@ -30,62 +34,133 @@ class Tenant(Protocol):
     def vacated(self, notice: effects.Vacated) -> None: ...
 
 
+class Charter:
+    """What makes a driver that of a named app. As it stands, it is for one with no name."""
+
+    keys: messages.Keys | None = None
+    epoch = 0
+    state: State | None = None  # if set, `record` must store it before any effect is carried out
+
+    def allocator(self, cluster: Cluster) -> Allocator:
+        return cluster.allocator()
+
+    async def record(self) -> None:
+        raise NotImplementedError
+
+    def command(self, start: effects.Start) -> messages.Start | None:
+        raise NotImplementedError
+
+    def output(self, container: str, descriptor: int, text: str) -> None:
+        console.show(descriptor, text)
+
+    def admit_client(self, link: Link) -> None:
+        link.close()
+
+
 class Engine:
-    def __init__(self, allocator: Allocator, *, lost_after_seconds: float) -> None:
-        self.allocator = allocator
+    def __init__(self, allocator: Allocator, charter: Charter, lost_after_seconds: float) -> None:
+        self.allocator, self._charter = allocator, charter
+        state = charter.state or State(phase="running")
+        self.fleet = Fleet(state, lost_after_seconds=lost_after_seconds)
         self._loop = asyncio.get_running_loop()
-        self._fleet = Fleet(lost_after_seconds=lost_after_seconds)
-        self._facts: deque[facts.Fact] = deque()
+        # Times are recorded, so they are the calendar's; but they must not jump while we run.
+        self._clock_offset = time.time() - self._loop.time()
+        self._adopted_by = self._loop.time() + _ADOPTION_SECONDS
+        self._pending: deque[effects.Effect] = deque()
+        self._applying = self._closed = False
+        self._recorder: asyncio.Task[None] | None = None
+        self._next_record: asyncio.Future[None] | None = None
         self._tenants: dict[tuple[str, int], Tenant] = {}
         self._occupants: dict[str, Tenant] = {}  # by container
         self._supervisors: dict[str, ControlLink] = {}
         self._arrivals: dict[str, tuple[Link, int]] = {}
         self._alarm: asyncio.TimerHandle | None = None
         self._beat_seconds = min(1.0, lost_after_seconds / _SILENT_BEATS)
-        self._gate = Gate(allocator.listen_on, self._beat_seconds, self._admit, self._refuse)
+        self._keys = charter.keys or make_keys(tls=allocator.needs_tls)
+        self.gate = Gate(allocator.listen_on, self._keys, charter.epoch, self._admit, self._refuse)
         self._roll_call = self._loop.call_later(self._beat_seconds, self._call_roll)
 
-    async def open(self) -> None:
-        await self.allocator.open(self._gate.invitation, self.tell)
+    @property
+    def now(self) -> float:
+        return self._loop.time() + self._clock_offset
 
-    async def close(self) -> None:
-        self._roll_call.cancel()
-        self._gate.close()
+    async def open(self) -> None:
+        keys, world = self._keys, self.fleet.world
+        invitation = messages.Invitation(
+            (self.gate.address,), keys.evaluator_token, keys.evaluator, self._beat_seconds
+        )
+        held = [(c.role, c.grant) for c in world.containers.values() if c.grant]
+        await self.allocator.open(invitation, self.tell, held)
+        self.tell(facts.Resumed())
+
+    async def close(self, *, release: bool = True) -> None:
+        """Unless it is to `release` them, the containers are left for the next driver."""
+        self._closed = True
+        for timer in self._roll_call, self._alarm, self._recorder:
+            if timer:
+                timer.cancel()
+        self.gate.close()
         for link in self._supervisors.values():
             link.close()
-        try:
+        if release:
             await self.allocator.close()
-        finally:
-            if self._alarm:
-                self._alarm.cancel()
 
     def define(self, role: Role, tenants: list[Tenant]) -> None:
         self._tenants.update(((role.name, i), tenant) for i, tenant in enumerate(tenants))
         self.tell(facts.Defined(role))
 
     def send(self, grant: Grant, message: messages.Message) -> None:
-        if link := self._supervisors.get(grant.supervisor):
-            link.send(message)
+        self._send(grant.supervisor, message)
 
     def tell(self, fact: facts.Fact) -> None:
-        """Facts that effects cause wait their turn, so the fleet sees one at a time."""
-        self._facts.append(fact)
-        if len(self._facts) > 1:
+        if self._closed:
             return
-        while self._facts:
-            try:
-                for effect in self._fleet.step(self._facts[0], self._loop.time()):
-                    self._apply(effect)
-            finally:
-                self._facts.popleft()
-        deadline = self._fleet.deadline
-        if deadline is not None and (self._alarm is None or deadline < self._alarm.when()):
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm = self._loop.call_at(deadline, self._ring)
+        self._pending += self.fleet.step(fact, self.now)
+        if self._charter.state:
+            self.recorded()
+        else:
+            self._apply_all(self._pending)
+        if (deadline := self.fleet.deadline) is not None:
+            when = deadline - self._clock_offset
+            if self._alarm is None or when < self._alarm.when():
+                if self._alarm:
+                    self._alarm.cancel()
+                self._alarm = self._loop.call_at(when, self._ring, deadline)
 
-    def _ring(self) -> None:
+    async def adopted(self) -> None:
+        """Give the last driver's supervisors a moment to call, so that they do not seem lost."""
+        while self.fleet.world.silent_since and self._loop.time() < self._adopted_by:
+            await asyncio.sleep(_ADOPTION_SECONDS / 200)
+
+    def recorded(self) -> asyncio.Future[None]:
+        """Resolves when the state as it is now has been stored. One write serves many facts."""
+        if self._next_record is None:
+            self._next_record = self._loop.create_future()
+            if self._recorder is None:
+                self._recorder = self._loop.create_task(self._record())
+        return self._next_record
+
+    async def _record(self) -> None:
+        while done := self._next_record:
+            decided, self._pending, self._next_record = self._pending, deque(), None
+            await self._charter.record()
+            self._apply_all(decided)
+            done.set_result(None)
+        self._recorder = None
+
+    def _apply_all(self, decided: deque[effects.Effect]) -> None:
+        if self._applying:  # an effect caused a fact, whose effects must wait their turn
+            return
+        self._applying = True
+        try:
+            while decided:
+                self._apply(decided.popleft())
+        finally:
+            self._applying = False
+
+    def _ring(self, deadline: float) -> None:
         self._alarm = None
+        self._clock_offset += max(deadline - self.now, 0)  # rounding can leave it just short
         self.tell(facts.Tick())
 
     def _apply(self, effect: effects.Effect) -> None:
@@ -94,15 +169,27 @@ class Engine:
                 self.allocator.request(asks, gang=gang)
             case effects.Launch(container):
                 self.allocator.launch(container)
-            case effects.Start(role, index, grant):
+            case effects.Release(container, supervisor, unresponsive):
+                self._occupants.pop(container, None)
+                self._send(supervisor, messages.Forget(container))
+                self.allocator.release(container, unresponsive=unresponsive)
+            case effects.Survey(number):
+                self.allocator.survey(number)
+            case effects.Summon(supervisor, address):
+                if supervisor not in self._supervisors:
+                    self.gate.summon(address)
+            case effects.Prepare(grant, ports, preferred):
+                self.send(grant, messages.Prepare(grant.container, ports, preferred))
+            case effects.Start(role, index, grant, revision=""):
                 tenant = self._occupants[grant.container] = self._tenants[role, index]
                 self.send(grant, tenant.start_message(grant))
-            case effects.Stop(grant):
-                self._occupants[grant.container].stopping()
-                self.send(grant, messages.Stop(grant.container, _STOP_GRACE_SECONDS))
-            case effects.Release(container, unresponsive):
-                self._occupants.pop(container, None)
-                self.allocator.release(container, unresponsive=unresponsive)
+            case effects.Start(grant=grant):
+                if start := self._charter.command(effect):
+                    self.send(grant, start)
+            case effects.Stop(grant, grace_seconds):
+                if occupant := self._occupants.get(grant.container):
+                    occupant.stopping()
+                self.send(grant, messages.Stop(grant.container, grace_seconds))
             case effects.Delayed(role, index, reason):
                 self._tenants[role, index].delayed(reason)
             case effects.Running(role, index, grant):
@@ -113,36 +200,48 @@ class Engine:
             case _:
                 assert_never(effect)
 
+    def _send(self, supervisor: str, message: messages.Message) -> None:
+        # Without a link it is lost, and the fleet gives the order again when there is one.
+        if link := self._supervisors.get(supervisor):
+            link.send(message)
+
     def _admit(self, hello: messages.Hello, link: Link) -> None:
-        if hello.container:
+        name = hello.supervisor
+        if not name:
+            self._charter.admit_client(link)
+        elif hello.container:
             self._arrivals[hello.container] = link, hello.pid
-            self.tell(facts.Started(hello.container))
+            self.tell(facts.Alive(hello.container, hello.pid))
             if self._arrivals.pop(hello.container, None):  # nobody wants it any more
                 link.close()
-            return
-        name = hello.supervisor
-        if earlier := self._supervisors.get(name):
-            earlier.close()
-        receive, hang_up = (functools.partial(f, name) for f in (self._receive, self._hang_up))
-        self._supervisors[name] = ControlLink(link, receive, hang_up)
-        self.tell(facts.Connected(name))
+        else:
+            if earlier := self._supervisors.get(name):
+                earlier.close()
+            receive, hang_up = (functools.partial(f, name) for f in (self._receive, self._hang_up))
+            self._supervisors[name] = ControlLink(link, receive, hang_up)
+            self.tell(facts.Connected(name, hello.address))
 
     def _refuse(self, hello: messages.Hello, reason: str) -> None:
         self.tell(facts.Incompatible(hello.supervisor, reason))
 
-    def _receive(self, supervisor: str, message: messages.Message) -> None:
-        link = self._supervisors[supervisor]
+    def _receive(self, supervisor: str, frame: Frame) -> None:
+        message, link = messages.decode(frame), self._supervisors[supervisor]
         was_silent, link.missed_beats = link.missed_beats > _SILENT_BEATS, 0
         if was_silent:
             self.tell(facts.Connected(supervisor))
         match message:
-            case messages.Output(_, descriptor, text):
-                console.show(descriptor, text)
+            case messages.Output(container, descriptor, text):
+                self._charter.output(container, descriptor, text)
             case messages.Recalled(container, first, last):
                 if tenant := self._occupants.get(container):
                     tenant.recalled(first, last)
+            case messages.Prepared(container, ports):
+                self.tell(facts.Reported(supervisor, facts.Prepared(container, ports)))
+            case messages.Alive(container, pid, ready, detail, seen, new_data):
+                alive = facts.Alive(container, pid, ready, detail, seen, new_data)
+                self.tell(facts.Reported(supervisor, alive))
             case messages.Exited(container, exit):
-                self.tell(facts.Ended(container, exit))
+                self.tell(facts.Reported(supervisor, facts.Ended(container, exit)))
 
     def _hang_up(self, supervisor: str) -> None:
         # Only the manager knows why, so its word is awaited.

@@ -1,17 +1,15 @@
-"""Where supervisors and workers call in. Nothing passes without the app's keys."""
+"""Where supervisors, workers and clients come in. Nothing passes without the app's keys."""
 
 import asyncio
 import contextlib
 import hmac
-import os
-import socket
 from collections.abc import Callable
 
-from skerry.clusters.base import Door
 from skerry.wire import messages
 from skerry.wire.handshake import incompatibility
 from skerry.wire.link import Link
-from skerry.wire.messages import Hello, Invitation
+from skerry.wire.messages import Hello, Keys
+from skerry.wire.transport import Door, Listener, Transport
 
 _HANDSHAKE_SECONDS = 60
 _MAX_STRANGERS = 512
@@ -22,60 +20,67 @@ class Gate:
     def __init__(
         self,
         listen_on: str | Door,
-        heartbeat_seconds: float,
+        keys: Keys,
+        epoch: int,
         admit: Callable[[Hello, Link], None],
         refuse: Callable[[Hello, str], None],
     ) -> None:
         self._loop = asyncio.get_running_loop()
-        self._admit, self._refuse = admit, refuse
+        self._keys, self._epoch, self._admit, self._refuse = keys, epoch, admit, refuse
+        self._transport = Transport(keys.driver)
+        self._listener = Listener(listen_on, self._transport)
+        self.address = self._listener.address
         self._strangers: dict[Link, asyncio.TimerHandle] = {}
-        self._door: socket.socket | None = None
-        token = os.urandom(24).hex()
-        if isinstance(listen_on, Door):
-            self._listener, self._door = listen_on
-            address, identity = f"door:{self._door.fileno()}", None
-        else:
-            from skerry.wire.keys import make_identities
-            from skerry.wire.tls import Tls
-
-            own, identity = make_identities()
-            self._tls = Tls(own, serving=True)
-            self._listener = socket.create_server((listen_on, 0), backlog=4096)
-            address = f"tls:{listen_on}:{self._listener.getsockname()[1]}"
-        self.invitation = Invitation((address,), token, identity, heartbeat_seconds)
-        self._listener.setblocking(False)
+        self._summoned: dict[str, Link | None] = {}  # by address
+        self._open = True
         self._listen()
 
+    def summon(self, address: str) -> None:
+        """Call a supervisor, which then introduces itself as if it had called."""
+        if address not in self._summoned:
+            self._summoned[address] = None
+            knocking = self._loop.run_in_executor(None, self._knock, address)
+            knocking.add_done_callback(lambda done: self._knocked(address, done.result()))
+
     def close(self) -> None:
-        self._loop.remove_reader(self._listener)
+        self._open = False
+        self._loop.remove_reader(self._listener.socket)
         self._listener.close()
-        if self._door:
-            self._door.close()
         for link in list(self._strangers):
             self._drop(link)
 
+    def _knock(self, address: str) -> Link | None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+            link = self._transport.connect(address)
+            on_failure.callback(link.close)
+            link.secure()
+            link.send(messages.encode(messages.Knock(self._keys.evaluator_token, self._epoch)))
+            link.socket.setblocking(False)
+            on_failure.pop_all()
+            return link
+        return None
+
+    def _knocked(self, address: str, link: Link | None) -> None:
+        del self._summoned[address]
+        if link and self._open:
+            self._summoned[address] = link
+            self._await_hello(link)
+        elif link:
+            link.close()
+
     def _listen(self) -> None:
-        if self._listener.fileno() >= 0:
-            self._loop.add_reader(self._listener, self._accept)
+        if self._open:
+            self._loop.add_reader(self._listener.socket, self._accept)
 
     def _accept(self) -> None:
         try:
-            if self._door:
-                _, descriptors, _, _ = socket.recv_fds(self._listener, 1, 1)
-                if not descriptors:  # we have too many open; the caller sees its link close
-                    return
-                sock = socket.socket(fileno=descriptors[0])
-                sock.set_inheritable(False)
-            else:
-                sock, _ = self._listener.accept()
-            sock.setblocking(False)
-            link = Link(sock) if self._door else self._tls.wrap(sock)
-        except (BlockingIOError, ConnectionError):
-            return
+            if link := self._listener.accept():
+                self._await_hello(link)
         except OSError:  # out of descriptors: trying again at once would only spin
-            self._loop.remove_reader(self._listener)
+            self._loop.remove_reader(self._listener.socket)
             self._loop.call_later(_ACCEPT_PAUSE_SECONDS, self._listen)
-            return
+
+    def _await_hello(self, link: Link) -> None:
         if len(self._strangers) >= _MAX_STRANGERS:
             self._drop(next(iter(self._strangers)))
         self._strangers[link] = self._loop.call_later(_HANDSHAKE_SECONDS, self._drop, link)
@@ -84,25 +89,31 @@ class Gate:
     def _greet(self, link: Link) -> None:
         try:
             if not (link.secure() and (frames := link.read())):
-                return None
+                return
             hello = messages.decode(frames[0])
         except OSError:
             return self._drop(link)
-        token = self.invitation.token.encode()
-        if not (isinstance(hello, Hello) and hmac.compare_digest(hello.token.encode(), token)):
+        if not (isinstance(hello, Hello) and self._has_key(hello)):
             return self._drop(link)
         reason = incompatibility(hello)
+        answer = messages.Refusal(reason) if reason else messages.Welcome(self._epoch)
         with contextlib.suppress(OSError):  # whoever reads the link next will find that out
-            link.send(messages.encode(messages.Refusal(reason) if reason else messages.Welcome()))
+            link.send(messages.encode(answer))
         if reason:
             self._drop(link)
             return self._refuse(hello, reason)
         self._forget(link)
-        return self._admit(hello, link)
+        self._admit(hello, link)
+
+    def _has_key(self, hello: Hello) -> bool:
+        token = self._keys.evaluator_token if hello.supervisor else self._keys.client_token
+        return hmac.compare_digest(hello.token.encode(), token.encode())
 
     def _forget(self, link: Link) -> None:
         self._strangers.pop(link).cancel()
         self._loop.remove_reader(link.fileno())
+        for address in [address for address, each in self._summoned.items() if each is link]:
+            del self._summoned[address]
 
     def _drop(self, link: Link) -> None:
         self._forget(link)

@@ -24,15 +24,15 @@ from skerry.wire.link import Link
 CANCEL_GRACE_SECONDS = 2.0
 _BROKEN_LINK_GRACE_SECONDS = 10.0
 _THREAD_VARIABLES = (
-    b"OMP_NUM_THREADS",
-    b"OPENBLAS_NUM_THREADS",
-    b"MKL_NUM_THREADS",
-    b"BLIS_NUM_THREADS",
-    b"VECLIB_MAXIMUM_THREADS",
-    b"NUMEXPR_NUM_THREADS",
-    b"NUMBA_NUM_THREADS",
-    b"RAYON_NUM_THREADS",
-    b"POLARS_MAX_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
 )
 
 
@@ -53,14 +53,19 @@ def caller_program(*, pooled: bool, task_timeout: float | None) -> messages.Work
     return messages.Worker(path, list(map(os.fsencode, sys.argv)), pooled, task_timeout)
 
 
-def worker_env(cpus: float, extra: Mapping[str, str], *, inherit: bool) -> dict[bytes, bytes]:
-    env = dict(os.environb) if inherit else {}
-    env.pop(b"SKERRY_SUPERVISOR", None)  # that of the pool that this one is nested in
-    env.update((os.fsencode(key), os.fsencode(value)) for key, value in extra.items())
+def thread_variables(cpus: float, env: Mapping[str, str]) -> dict[str, str]:
+    """Those that `env` lacks."""
     # Most libraries fall back on OpenMP's count, so a user who set that one meant it for all.
-    threads = env.get(b"OMP_NUM_THREADS", b"")
-    threads = threads if threads.isdigit() else b"%d" % math.ceil(cpus)
-    return dict.fromkeys(_THREAD_VARIABLES, threads) | env
+    threads = env.get("OMP_NUM_THREADS", "")
+    threads = threads if threads.isdigit() else str(math.ceil(cpus))
+    return {name: threads for name in _THREAD_VARIABLES if name not in env}
+
+
+def worker_env(cpus: float, extra: Mapping[str, str], *, inherit: bool) -> dict[bytes, bytes]:
+    env = {**(os.environ if inherit else {}), **extra}
+    env.pop("SKERRY_SUPERVISOR", None)  # that of the pool that this one is nested in
+    env |= thread_variables(cpus, env)
+    return {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
 
 
 class WorkerTenant:

@@ -1,20 +1,25 @@
 """Skerry's presence in a container: a supervisor, and the workers that it forks."""
 
 import gc
+import importlib
+import os
 import sys
 
 
-def main(name: str) -> None:
-    """Run the supervisor of this name, whose invitation is the first line of standard input."""
+def main(name: str, program: str) -> None:
+    """Run the supervisor of this name, whose invitation is the first line of standard input.
+
+    It loads what its `program` needs before it waits for that: `worker` or `command_child`.
+    """
     gc.disable()  # until the imports are done, which leave nothing to collect
     import msgspec
 
-    from skerry.evaluator.child import Forked
     from skerry.evaluator.supervisor import Supervisor
-    from skerry.evaluator.worker import serve
+    from skerry.evaluator.worker_child import Forked
     from skerry.model.errors import SkerryError
     from skerry.wire.messages import Invitation
 
+    importlib.import_module(f"{__name__}.{program}")
     if not (line := sys.stdin.buffer.readline()):  # the driver ended before it had begun
         return
     invitation = msgspec.json.decode(line, type=Invitation)
@@ -25,4 +30,9 @@ def main(name: str) -> None:
         worker = forked.start, forked.slate, forked.dialler
     except (SkerryError, ConnectionError) as error:
         sys.exit(f"skerry: {error}")
+
+    from skerry.evaluator.worker import serve
+
+    if folder := worker[0].folder:
+        os.chdir(folder)
     serve(*worker)

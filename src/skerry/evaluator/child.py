@@ -1,95 +1,108 @@
-"""One container's process, as its supervisor sees it."""
+"""One container's program, as its supervisor sees it."""
 
+import abc
 import codecs
 import os
 import signal
+import time
 from collections.abc import Callable
 
-from skerry import processes
-from skerry.evaluator.slate import IDLE, STATE, TICKET, new_slate
+from skerry.evaluator.nursery import Nursery, Process
+from skerry.evaluator.uplink import Uplink
 from skerry.model.exits import Cause, Exit, describe_status
-from skerry.wire.handshake import Dialler
-from skerry.wire.messages import Start
+from skerry.model.resources import format_memory
+from skerry.wire import messages
 
-MARK = "SKERRY_CONTAINER"
-_TAIL_CHARACTERS = 4000
-
-
-class Forked(BaseException):
-    """Unwinds a new worker out of its supervisor's loop, so that it can end as any program does."""
-
-    def __init__(self, start: Start, slate: memoryview, dialler: Dialler) -> None:
-        self.start, self.slate, self.dialler = start, slate, dialler
+PATROL_SECONDS = 0.05
+_TAIL_BYTES = 4000
+_LAST_READS = 32  # more than a pipe holds
 
 
-class Stream:
-    """A child's standard output or standard error."""
+class Child(abc.ABC):
+    process: Process
+    echoes = True  # its output goes to the driver
+    slowest_patrol_seconds = PATROL_SECONDS
 
-    def __init__(self, number: int, pipe: int) -> None:
-        self.number, self.pipe = number, pipe
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        os.set_blocking(pipe, False)
-
-    def read(self) -> str | None:
-        """What there is now, or None at the end."""
-        try:
-            data = os.read(self.pipe, 1 << 16)
-        except BlockingIOError:
-            return ""
-        return self._decoder.decode(data) if data else None
-
-
-class Child:
-    def __init__(self, start: Start, dialler: Dialler, detach: Callable[[], None]) -> None:
-        """Fork. In the child, call `detach` to shed the supervisor's state, and raise `Forked`."""
+    def __init__(
+        self, start: messages.Start, nursery: Nursery, uplink: Uplink, done: Callable[[Exit], None]
+    ) -> None:
         self.start = start
-        self.slate = new_slate()
-        self.mark = f"{os.getpid()}-{start.container}"
-        self.tail = ""
-        self.verdict: Exit | None = None  # why the supervisor killed it
-        self.status: int | None = None
-        self.ended_at = 0.0
-        self.watched = (0, 0.0)  # a ticket, and when it was first seen running
-        pipes = {number: os.pipe() for number in (1, 2)}
-        self.pid = os.fork()
-        if self.pid == 0:
-            os.setsid()
-            processes.die_with_parent()
-            processes.keep_orphans()
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            for number, (_, writable) in pipes.items():
-                os.dup2(writable, number)
-            detach()
-            self._adopt_environment()
-            raise Forked(start, self.slate, dialler)
-        self.streams = []
-        for number, (readable, writable) in pipes.items():
-            os.close(writable)
-            self.streams.append(Stream(number, readable))
+        self.patrol_at = 0.0 if start.memory_bytes else None
+        self.verdict: Exit | None = None  # why the supervisor ended it
+        self._nursery, self._uplink, self._done = nursery, uplink, done
+        self._pipes: dict[int, tuple[int, codecs.IncrementalDecoder]] = {}
+        self._tail = b""
+        self._used_bytes, self._patrol_seconds = 0, PATROL_SECONDS
 
-    def running(self, ticket: int) -> bool:
-        return self.status is None and self.slate[STATE] != IDLE and self.slate[TICKET] == ticket
-
-    def remember(self, text: str) -> None:
-        self.tail = (self.tail + text)[-_TAIL_CHARACTERS:]
+    def stop(self, grace_seconds: float, verdict: Exit) -> None:
+        self._nursery.reactor.after(grace_seconds, self.kill, verdict)
 
     def kill(self, verdict: Exit) -> None:
-        if self.status is None:
+        if self.process.status is None:
             self.verdict = self.verdict or verdict
-            processes.send(os.kill, self.pid)
+        self._nursery.kill(self.process)
 
-    def exit(self) -> Exit:
-        assert self.status is not None
-        verdict = Exit(Cause.OWN_FAULT, describe_status(self.status))
-        if self.verdict and self.status == -signal.SIGKILL:
-            verdict = self.verdict
-        ticket = verdict.ticket or (self.slate[TICKET] if self.slate[STATE] != IDLE else 0)
-        return Exit(
-            verdict.cause, verdict.detail, self.status, self.tail, ticket, verdict.timed_out
-        )
+    def patrol(self) -> None:
+        """Enforce its limits."""
+        if limit := self.start.memory_bytes:
+            used = self._nursery.families.memory(self.process.pid, limit)
+            if used > limit:
+                detail = f"used {format_memory(used)}, over its limit of {format_memory(limit)}"
+                self.kill(Exit(Cause.OUT_OF_MEMORY, detail))
+            steady = used - self._used_bytes < limit / 1000
+            slower = min(self._patrol_seconds * 1.5, self.slowest_patrol_seconds)
+            self._used_bytes, self._patrol_seconds = used, slower if steady else PATROL_SECONDS
+        self.patrol_at = time.monotonic() + self._patrol_seconds - PATROL_SECONDS / 2
 
-    def _adopt_environment(self) -> None:
-        os.environb.update(self.start.env)
-        os.environ[MARK] = self.mark
-        if self.start.folder:
-            os.chdir(self.start.folder)
+    def watch_output(self) -> None:
+        for pipe in self._pipes:
+            if self.echoes and self._uplink.congested:
+                self._nursery.reactor.unwatch(pipe)
+            else:
+                self._nursery.reactor.watch(pipe, lambda pipe=pipe: self._read(pipe))  # type: ignore[misc]
+
+    def _adopt(self, process: Process) -> None:
+        self.process = process
+        for number, pipe in enumerate(process.pipes, 1):
+            self._pipes[pipe] = number, codecs.getincrementaldecoder("utf-8")("replace")
+        self.watch_output()
+
+    def _filter(self, data: bytes) -> bytes:
+        """Sees all of its output, and then b"" at the end."""
+        return data
+
+    @abc.abstractmethod
+    def _judge(self, natural: Exit) -> Exit:
+        """Its exit, given how it looks from outside."""
+
+    def _read(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, 1 << 16)
+        except BlockingIOError:
+            return False
+        self._forward(pipe, data)
+        return bool(data)
+
+    def _forward(self, pipe: int, data: bytes) -> None:
+        number, decoder = self._pipes[pipe]
+        if not data:
+            del self._pipes[pipe]
+            self._nursery.reactor.unwatch(pipe)
+            os.close(pipe)
+        if data := self._filter(data):
+            self._tail = (self._tail + data)[-_TAIL_BYTES:]
+            if self.echoes:
+                self._uplink.send(
+                    messages.Output(self.start.container, number, decoder.decode(data))
+                )
+
+    def _ended(self) -> None:
+        for pipe in list(self._pipes):
+            if all(self._read(pipe) for _ in range(_LAST_READS)) or pipe in self._pipes:
+                self._forward(pipe, b"")
+        status, output = self.process.status, self._tail.decode(errors="replace")
+        assert status is not None
+        self._done(self._judge(Exit(Cause.OWN_FAULT, describe_status(status), status, output)))
+
+    def _killed_by_us(self) -> bool:
+        return self.verdict is not None and self.process.status == -signal.SIGKILL

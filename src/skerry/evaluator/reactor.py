@@ -53,11 +53,22 @@ class Reactor:
             _, _, callback, args = heapq.heappop(self._timers)
             callback(*args)
 
-    def abandon(self) -> None:
-        """Undo, in a forked child, all that affects the whole process."""
+    def fork(self) -> int:
+        """In the child, signals have their defaults and no longer reach this loop."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._handlers)
+        try:
+            if (pid := os.fork()) == 0:
+                self._restore_signals()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return pid
+
+    def _restore_signals(self) -> None:
         signal.set_wakeup_fd(-1)
         for number in self._handlers:
             signal.signal(number, signal.SIG_DFL)
+
+    def close(self) -> None:
         self._selector.close()
 
     def _handle_signals(self) -> None:

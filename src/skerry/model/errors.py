@@ -20,6 +20,22 @@ class UsageError(SkerryError, ValueError):
     """A request or setting that can never work as it is written."""
 
 
+class SpecError(UsageError):
+    """A spec is not valid. `key` is the dotted path to the part that is wrong."""
+
+    def __init__(self, what: str, *, key: str = "", why: str = "", fix: str = "") -> None:
+        super().__init__(f"{key} {what}" if key else what, why=why, fix=fix)
+        self.key = key
+
+
+class AppError(SkerryError):
+    """An app failed, or could not do what it was asked."""
+
+
+class AppNotFound(AppError, LookupError):
+    pass
+
+
 class LaunchError(SkerryError):
     """Evaluators could not be started, and trying again would not help."""
 

@@ -10,6 +10,17 @@ from skerry.model.errors import UsageError
 _UNITS = "KMGTP"
 _SIZE = rf"(?i)\s*(\d{{1,20}}(?:\.\d{{1,9}})?)\s*(?:([{_UNITS}])i?)?b?\s*"
 MIB = 1 << 20
+_SECONDS = {
+    name: seconds
+    for names, seconds in (
+        ("ms", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hour hours", 3600),
+        ("d day days", 86400),
+    )
+    for name in names.split()
+}
 
 
 def parse_memory(size: str | int, key: str = "memory") -> int:
@@ -26,6 +37,18 @@ def parse_memory(size: str | int, key: str = "memory") -> int:
             fix="give the unit, as in 512MiB or 2GiB",
         )
     return count
+
+
+def parse_seconds(duration: str | float) -> float | None:
+    """Seconds in `90`, `250ms`, `1.5 min` or `1h30m`, or None if it is not a duration."""
+    text = str(duration).strip().lower()
+    part = (
+        rf"(\d{{1,9}}(?:\.\d{{1,9}})?)\s*({'|'.join(sorted(_SECONDS, key=len, reverse=True))})\s*"
+    )
+    text += "s" * text[-1:].isdigit() * (not re.search("[a-z]", text))
+    if len(text) > 64 or not re.fullmatch(f"(?:{part})+", text):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
 
 
 def format_memory(count: float) -> str:

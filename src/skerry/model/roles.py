@@ -1,5 +1,7 @@
 """What an app wants from a cluster, and what it is granted."""
 
+from typing import Literal, TypeAlias
+
 from msgspec import Struct
 
 from skerry.model.resources import Host, Resources
@@ -8,6 +10,10 @@ MAX_INSTANCES = 100_000
 DEFAULT_RETRIES = 2
 LOST_AFTER_SECONDS = 30.0
 
+Restart: TypeAlias = Literal["always", "on-failure", "never"]
+Placement: TypeAlias = Literal["anywhere", "sticky", "strict"]
+Domain: TypeAlias = Literal["host", "rack"]
+
 
 class Where(Struct, frozen=True, omit_defaults=True):
     """Which hosts will do. An empty field allows all."""
@@ -15,51 +21,106 @@ class Where(Struct, frozen=True, omit_defaults=True):
     hosts: frozenset[str] = frozenset()  # any of these
     racks: frozenset[str] = frozenset()  # any of these
     labels: frozenset[str] = frozenset()  # all of these
-    avoid: frozenset[str] = frozenset()  # none of these hosts
+    avoid_hosts: frozenset[str] = frozenset()
+    avoid_racks: frozenset[str] = frozenset()
 
     def excludes(self, host: Host) -> str | None:
         """Why the host will not do, if it will not."""
         if self.hosts and host.name not in self.hosts:
-            return "not named in hosts"
+            return f"not {' or '.join(sorted(self.hosts))}"
         if self.racks and host.rack not in self.racks:
             return "in another rack"
         if not self.labels <= host.labels:
             return f"without the label {min(self.labels - host.labels)}"
-        return "avoided" if host.name in self.avoid else None
+        avoided = host.name in self.avoid_hosts or host.rack in self.avoid_racks
+        return "avoided" if avoided else None
 
 
-class Role(Struct, frozen=True):
-    """A kind of container and its wanted count."""
+class FailurePolicy(Struct, frozen=True, omit_defaults=True):
+    window_seconds: float = 300.0
+    max_delay_seconds: float = 10.0
+    max_failures: int | None = None  # of the whole role in the window; one more ends the app
+    min_ready: float = 0.0  # the fraction of instances below which the app ends...
+    min_ready_seconds: float = 600.0  # ...after this long
+
+
+class UpgradePolicy(Struct, frozen=True, omit_defaults=True):
+    surge: int = 0  # instances that may have a second container while it gets ready
+    unavailable: int = 1  # instances that may be down at once
+    surge_first: bool = False  # take one down only when a second container finds no room
+    rollback: bool = True
+    stall_seconds: float = 600.0
+
+
+class Role(Struct, frozen=True, omit_defaults=True):
+    """A kind of container and its wanted count: all that the core needs to decide."""
 
     name: str
     count: int
     resources: Resources = Resources()
     where: Where = Where()
-    replace: bool = False
+    restart: Restart = "always"
     gang: bool = False
+    # The rest is for commands. A role without a revision runs Python workers.
+    revision: str = ""  # changes whenever its instances must be replaced
+    declared: int = 0  # the count in its spec, which flexing leaves alone
+    is_job: bool = False  # roles after it wait for it to finish, not to be ready
+    placement: Placement = "anywhere"
+    sticky_seconds: float = 30.0
+    spread: Domain | None = None
+    holds_data: bool = False
+    ports: tuple[tuple[str, int], ...] = ()  # 0 for any
+    after: tuple[str, ...] = ()
+    refers: tuple[str, ...] = ()  # the roles whose addresses it is given
+    on_change: Literal["restart", "signal", "ignore"] = "restart"
+    drain_seconds: float = 0.0
+    grace_seconds: float = 5.0
+    failures: FailurePolicy = FailurePolicy()
+    upgrade: UpgradePolicy = UpgradePolicy()
+
+    @property
+    def is_worker(self) -> bool:
+        return not self.revision
+
+
+class Plan(Struct, frozen=True, omit_defaults=True):
+    roles: tuple[Role, ...] = ()
+    lifetime_seconds: float | None = None
+
+
+class Address(Struct, frozen=True):
+    index: int
+    host: str
+    ports: dict[str, int]
 
 
 class Ask(Struct, frozen=True):
     """A request for one container. The driver names it, so that asking twice is harmless."""
 
     container: str
+    role: str
     resources: Resources
     where: Where = Where()
+    spread: Domain | None = None  # a hint to keep the role's containers apart; the core checks
 
 
-class Grant(Struct, frozen=True):
+class Grant(Struct, frozen=True, omit_defaults=True):
     container: str
     host: str
     rack: str
+    address: str  # at which the app's other containers reach its host
     resources: Resources
     supervisor: str  # the name that its supervisor will call in with; one may serve many
     devices: tuple[str, ...] | None = None  # its GPUs, unless the manager hides the others
 
 
 class Limits(Struct, frozen=True):
-    """What a cluster could grant if it were empty."""
+    """What a cluster could grant if it were empty, and what it cannot do."""
 
     source: str  # names the cluster in messages
     hosts: tuple[Host, ...]
     complete: bool  # False when `hosts` gives only the largest sizes, not names or numbers
     fix: str = "ask for less, or choose another cluster"
+    total_gpus: int | None = None  # where hosts share them
+    one_network: bool = False  # all hosts share one set of ports
+    keeps_data: bool = True

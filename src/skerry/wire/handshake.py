@@ -1,28 +1,16 @@
-"""How a supervisor or worker reaches its driver, and what makes the two compatible.
-
-An address is `tls:HOST:PORT`, or `door:FD` on the driver's own host. A door is an inherited socket
-through which a caller hands over one end of a new socket pair. It has no name, so no other process
-can reach it and nothing is left on disk.
-"""
+"""How a supervisor, worker or client introduces itself, and what makes the two compatible."""
 
 import contextlib
 import os
-import socket
 import sys
-from typing import TYPE_CHECKING
 
 from skerry.model.errors import SkerryError
 from skerry.model.version import VERSION
 from skerry.wire import messages
 from skerry.wire.frames import Frame
 from skerry.wire.link import Link
-from skerry.wire.messages import PROTOCOL, Hello, Invitation, Refusal
-
-if TYPE_CHECKING:
-    from skerry.wire.tls import Tls
-
-_CONNECT_SECONDS = 10
-_SEND_BUFFER_BYTES = 1 << 20
+from skerry.wire.messages import PROTOCOL, Hello, Invitation, Refusal, Welcome
+from skerry.wire.transport import Transport, doors
 
 
 def python_version() -> str:
@@ -32,71 +20,68 @@ def python_version() -> str:
 def incompatibility(hello: Hello) -> str | None:
     if hello.protocol != PROTOCOL:
         return (
-            f"the evaluator has Skerry {hello.version} (protocol {hello.protocol})"
+            f"the {'evaluator' if hello.supervisor else 'client'} has Skerry {hello.version} (protocol {hello.protocol})"
             f" and the driver has Skerry {VERSION} (protocol {PROTOCOL})"
         )
-    if hello.python != python_version():  # functions travel as bytecode
+    if hello.supervisor and hello.python != python_version():  # functions travel as bytecode
         return (
             f"the evaluator has Python {hello.python} and the driver has Python {python_version()}"
         )
     return None
 
 
-def doors(invitation: Invitation) -> list[int]:
-    return [int(a.removeprefix("door:")) for a in invitation.addresses if a.startswith("door:")]
+def make_hello(token: str, supervisor: str = "", container: str = "", address: str = "") -> Hello:
+    return Hello(
+        PROTOCOL, VERSION, python_version(), token, supervisor, container, os.getpid(), address
+    )
+
+
+def introduce(link: Link, hello: Hello, limit_bytes: int) -> tuple[Welcome, list[Frame]]:
+    """On a blocking link. Returns the driver's welcome and the frames that came with it."""
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(link.close)
+        if not link.secure():
+            raise TimeoutError("the TLS handshake did not finish")
+        link.decoder.limit_bytes = limit_bytes
+        link.send(messages.encode(hello))
+        while not (frames := link.read()):
+            pass
+        if not isinstance(answer := messages.decode(frames[0]), Welcome):
+            why = answer.reason if isinstance(answer, Refusal) else ""
+            raise SkerryError("the driver refused the link", why=why)
+        on_failure.pop_all()
+    return answer, frames[1:]
 
 
 class Dialler:
+    """For a supervisor and its workers."""
+
     def __init__(self, invitation: Invitation, supervisor: str) -> None:
-        self._invitation, self._supervisor = invitation, supervisor
+        self.transport = Transport(invitation.identity)
+        self.doors = doors(invitation.addresses)
+        self.epoch = 0
+        self._token, self._supervisor = invitation.token, supervisor
         self._addresses = invitation.addresses
-        self._tls: Tls | None = None
-        if invitation.identity:
-            from skerry.wire import tls
 
-            self._tls = tls.Tls(invitation.identity, serving=False)
-
-    def dial(self, limit_bytes: int, container: str = "") -> tuple[Link, list[Frame]]:
+    def dial(
+        self, limit_bytes: int, container: str = "", *, own_address: str = ""
+    ) -> tuple[Link, list[Frame]]:
         """A blocking link that the driver has welcomed, and the frames that came with that."""
         link = self._connect()
-        token = self._invitation.token
-        hello = Hello(
-            PROTOCOL, VERSION, python_version(), token, self._supervisor, container, os.getpid()
-        )
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(link.close)
-            link.socket.settimeout(None)  # a busy driver is slow to answer; a dead one hangs up
-            link.secure()
-            link.decoder.limit_bytes = limit_bytes
-            link.send(messages.encode(hello))
-            while not (frames := link.read()):
-                pass
-            if isinstance(answer := messages.decode(frames[0]), Refusal):
-                raise SkerryError("the driver refused this evaluator", why=answer.reason)
-            on_failure.pop_all()
-        return link, frames[1:]
+        link.socket.settimeout(None)  # a busy driver is slow to answer; a dead one hangs up
+        hello = make_hello(self._token, self._supervisor, container, own_address)
+        welcome, frames = introduce(link, hello, limit_bytes)
+        self.epoch = welcome.epoch
+        return link, frames
 
     def _connect(self) -> Link:
         failures = []
         for address in self._addresses:
             try:
-                link = self._open(address)
+                link = self.transport.connect(address)
             except OSError as error:
                 failures.append(f"{address} ({error})")
             else:
                 self._addresses = (address,)  # workers need not search again
                 return link
         raise SkerryError("cannot reach the driver", why=f"tried {', '.join(failures)}")
-
-    def _open(self, address: str) -> Link:
-        scheme, _, place = address.partition(":")
-        if scheme == "tls":
-            assert self._tls
-            host, _, port = place.rpartition(":")
-            return self._tls.wrap(socket.create_connection((host, int(port)), _CONNECT_SECONDS))
-        ours, theirs = socket.socketpair()
-        with theirs, socket.socket(fileno=os.dup(int(place))) as door:
-            for end in ours, theirs:
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-            socket.send_fds(door, [b"."], [theirs.fileno()])
-        return Link(ours)

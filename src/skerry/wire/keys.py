@@ -1,21 +1,31 @@
-"""Making an app's keys. Only the process that starts an app loads this."""
+"""Making an app's keys."""
 
-import datetime
+import os
 
-from cryptography import x509
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-from skerry.wire.messages import Identity
+from skerry.wire.messages import Identity, Keys
 
 
-def make_identities() -> tuple[Identity, Identity]:
-    """One for a driver and one for its evaluators, each trusting the other alone."""
-    driver, evaluator = _self_signed("driver"), _self_signed("evaluator")
-    return Identity(*driver, trusted=evaluator[1]), Identity(*evaluator, trusted=driver[1])
+def make_keys(*, tls: bool) -> Keys:
+    """The driver trusts its evaluators and clients, and each of those trusts the driver alone."""
+    tokens = os.urandom(24).hex(), os.urandom(24).hex()
+    if not tls:
+        return Keys(*tokens)
+    driver, evaluator, client = map(_self_signed, ("driver", "evaluator", "client"))
+    return Keys(
+        *tokens,
+        Identity(*driver, trusted=evaluator[1] + client[1]),
+        Identity(*evaluator, trusted=driver[1]),
+        Identity(*client, trusted=driver[1]),
+    )
 
 
 def _self_signed(party: str) -> tuple[str, str]:
+    import datetime
+
+    from cryptography import x509
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
     key = Ed25519PrivateKey.generate()
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"skerry {party}")])
     certificate = x509.CertificateBuilder(

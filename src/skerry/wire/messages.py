@@ -1,6 +1,6 @@
 """Control messages: typed MessagePack, never pickles."""
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -22,6 +22,19 @@ class Identity(Struct, frozen=True):
         return "Identity(...)"
 
 
+class Keys(Struct, frozen=True):
+    """An app's keys. A token says which party a peer is; the identities are for TLS links."""
+
+    evaluator_token: str
+    client_token: str
+    driver: Identity | None = None
+    evaluator: Identity | None = None
+    client: Identity | None = None
+
+    def __repr__(self) -> str:
+        return "Keys(...)"
+
+
 class Invitation(Struct, frozen=True):
     """All that a supervisor starts with. It holds keys, so it never goes in a command line."""
 
@@ -29,16 +42,18 @@ class Invitation(Struct, frozen=True):
     token: str
     identity: Identity | None
     heartbeat_seconds: float
+    # If set, it outlives its driver, and listens here for the next. `{}` stands for its name.
+    listen_on: str = ""
 
 
-class _Message(Struct, frozen=True, tag=True, omit_defaults=True):
+class Tagged(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
 
-# The handshake. Later protocols may add fields to these three, and change nothing else in them.
+# The handshake. Later protocols may add fields to these four, and change nothing else in them.
 
 
-class Hello(_Message, frozen=True):
+class Hello(Tagged, frozen=True):
     protocol: int
     version: str
     python: str
@@ -46,20 +61,29 @@ class Hello(_Message, frozen=True):
     supervisor: str
     container: str = ""  # set by a worker
     pid: int = 0
+    address: str = ""  # set by a supervisor that listens
 
 
-class Welcome(_Message, frozen=True):
-    pass
+class Welcome(Tagged, frozen=True):
+    epoch: int = 0
 
 
-class Refusal(_Message, frozen=True):
+class Knock(Tagged, frozen=True):
+    """Comes first when a driver has dialled a supervisor."""
+
+    token: str
+    epoch: int
+
+
+class Refusal(Tagged, frozen=True):
     reason: str
+    fix: str = ""
 
 
 # From the driver to a supervisor.
 
 
-class Worker(Struct, frozen=True):
+class Worker(Tagged, frozen=True):
     """What makes a forked worker look like the caller."""
 
     path: list[bytes]
@@ -68,16 +92,54 @@ class Worker(Struct, frozen=True):
     task_timeout: float | None = None
 
 
-class Start(_Message, frozen=True):
+class Probe(Struct, frozen=True):
+    """Runs `argv` if there is one, gets `path` if there is one, and otherwise only connects."""
+
+    interval_seconds: float
+    timeout_seconds: float  # how long it may go without passing
+    host: str = ""
+    port: int = 0
+    path: str = ""
+    argv: list[bytes] = []
+
+
+class Command(Tagged, frozen=True):
+    argv: list[bytes]
+    log: bytes
+    echo: bool  # send its output to the driver too
+    data: bytes  # a folder to make, if any
+    sandbox: bool  # its folder is its own: made now, and deleted when it ends
+    files: bytes  # a folder to copy into its sandbox, if any
+    templates: dict[str, bytes]
+    secrets: list[bytes]  # to keep out of its output
+    hidden: list[bytes]  # variables that it must not inherit
+    ready: Probe | None
+    live: Probe | None
+    settle_seconds: float  # with no probe, it is ready when it has run this long
+    on_trial: bool
+    stop_signal: str
+    change_signal: str
+    seen: str
+
+
+class Prepare(Tagged, frozen=True):
+    container: str
+    ports: tuple[tuple[str, int], ...]
+    preferred: dict[str, int]
+
+
+class Start(Tagged, frozen=True):
+    """For a command that is running, this rewrites its templates and signals it."""
+
     container: str
     host: str
-    program: Worker
+    program: Worker | Command
     folder: bytes  # paths and variables need not be UTF-8
     env: dict[bytes, bytes]
     memory_bytes: int = 0
 
 
-class Stop(_Message, frozen=True):
+class Stop(Tagged, frozen=True):
     """End the container, by force once the grace is over."""
 
     container: str
@@ -85,14 +147,20 @@ class Stop(_Message, frozen=True):
     verdict: Exit = Exit(Cause.STOPPED, "was killed")
 
 
-class Recall(_Message, frozen=True):
+class Forget(Tagged, frozen=True):
+    """The driver has recorded that the container is gone. Kill it if it is not."""
+
+    container: str
+
+
+class Recall(Tagged, frozen=True):
     """Start no more tasks up to this ticket, and answer with `Recalled`."""
 
     container: str
     ticket: int
 
 
-class Interrupt(_Message, frozen=True):
+class Interrupt(Tagged, frozen=True):
     """Cancel this task, by killing its worker once the grace is over."""
 
     container: str
@@ -103,11 +171,25 @@ class Interrupt(_Message, frozen=True):
 # From a supervisor to the driver.
 
 
-class Heartbeat(_Message, frozen=True):
+class Heartbeat(Tagged, frozen=True):
     pass
 
 
-class Recalled(_Message, frozen=True):
+class Prepared(Tagged, frozen=True):
+    container: str
+    ports: dict[str, int]
+
+
+class Alive(Tagged, frozen=True):
+    container: str
+    pid: int
+    ready: bool
+    detail: str
+    seen: str
+    new_data: bool
+
+
+class Recalled(Tagged, frozen=True):
     """These tickets have not started and never will."""
 
     container: str
@@ -115,13 +197,13 @@ class Recalled(_Message, frozen=True):
     last: int
 
 
-class Output(_Message, frozen=True):
+class Output(Tagged, frozen=True):
     container: str
     descriptor: int
     text: str
 
 
-class Exited(_Message, frozen=True):
+class Exited(Tagged, frozen=True):
     """The container's program has ended, and so has every process that it started."""
 
     container: str
@@ -129,31 +211,28 @@ class Exited(_Message, frozen=True):
 
 
 Message: TypeAlias = (
-    Hello
-    | Welcome
-    | Refusal
-    | Start
-    | Stop
-    | Recall
-    | Interrupt
-    | Heartbeat
-    | Recalled
-    | Output
-    | Exited
+    (Hello | Welcome | Knock | Refusal)
+    | (Prepare | Start | Stop | Forget | Recall | Interrupt)
+    | (Heartbeat | Prepared | Alive | Recalled | Output | Exited)
 )
+M = TypeVar("M")
 
 _encode = msgspec.msgpack.Encoder().encode
 _decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 
 
-def encode(message: Message) -> list[frames.Bytes]:
+def encode(message: Tagged) -> list[frames.Bytes]:
     return frames.encode(frames.CONTROL, 0, 0, 0, _encode(message))
 
 
 def decode(frame: frames.Frame) -> Message:
+    return decode_with(_decoder, frame)
+
+
+def decode_with(decoder: "msgspec.msgpack.Decoder[M]", frame: frames.Frame) -> M:
     if frame[0] != frames.CONTROL:
         raise frames.ProtocolError(f"expected a control message, not a frame of kind {frame[0]}")
     try:
-        return _decoder.decode(frame[4])
+        return decoder.decode(frame[4])
     except msgspec.DecodeError as error:
         raise frames.ProtocolError(f"a control message is malformed: {error}") from None

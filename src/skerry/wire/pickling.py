@@ -184,3 +184,8 @@ def travels_by_name(value: type | types.FunctionType) -> bool:
     by_name = _asker.reducer_override(value) is NotImplemented
     _asker.globals_ref.clear()
     return by_name
+
+
+def dumps_whole(value: object) -> bytes:
+    """One pickle that needs nothing else, for storing."""
+    return dumps_function(value)[0]

@@ -2,13 +2,22 @@
 
 import copy
 import math
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
 
-from skerry.clusters.base import Allocator, Cluster, Door, convert_options
-from skerry.clusters.local.spawn import Spawned, new_door
+from msgspec.structs import replace
+
+from skerry.clusters.base import Allocator, Cluster, Site, convert_options
+from skerry.clusters.virtual import MACHINE
 from skerry.model.errors import UsageError, suggest
 from skerry.model.resources import Host, Resources, parse_memory, positive_number, whole_number
+from skerry.model.roles import Limits, Role
+from skerry.wire.transport import Door
+
+if TYPE_CHECKING:
+    from skerry.clusters.local.spawn import Spawned
 
 _MAX_HOSTS = 10_000
 
@@ -21,6 +30,8 @@ class Local(Cluster):
     `cpus`, `memory` and `gpus`, and its own supervisor, linked by TLS as on a real cluster.
     `labels` maps a label to the hosts that carry it.
     """
+
+    runs_images = False
 
     def __init__(
         self,
@@ -36,8 +47,11 @@ class Local(Cluster):
         options = [f"{key}={value}" for key, value in settings.items() if value is not None]
         pairs = [(label, host) for label, hosts in (labels or {}).items() for host in hosts]
         if pairs:
-            options.append("labels=" + ",".join(f"{label}:{host}" for label, host in pairs))
+            options.append(
+                "labels=" + ",".join(f"{quote(label, '=/')}:{host}" for label, host in pairs)
+            )
         self._text = f"local?{'&'.join(options)}" if options else "local"
+        self.needs_tls = bool(options)
         self.gpus_stated = gpus is not None
         self.hosts: tuple[Host, ...] = ()
         self._head_start: tuple[Door | None, Spawned] | None = None
@@ -81,16 +95,42 @@ class Local(Cluster):
             labels.setdefault(label, []).append(host)
         return cls(**settings, labels=labels)
 
-    def allocator(self) -> Allocator:
-        from skerry.clusters.local.allocator import LocalAllocator
+    def limits(self, role: Role) -> Limits:
+        hosts, fix = self.hosts or (Host(MACHINE),), "ask for less, or give the hosts more"
+        total_gpus = None
+        if role.resources.gpus and not self.gpus_stated:
+            from skerry.clusters.local.gpus import visible_devices
 
-        door, first = self._head_start or (None if self.hosts else new_door(), None)
-        return LocalAllocator(self.hosts, str(self), door, first, gpus_stated=self.gpus_stated)
+            total_gpus = len(visible_devices())
+            hosts = tuple(replace(h, capacity=replace(h.capacity, gpus=total_gpus)) for h in hosts)
+            fix = "ask for fewer GPUs, or pretend to have them with the cluster local?gpus=N"
+        return Limits(str(self), hosts, bool(self.hosts), fix, total_gpus, one_network=True)
+
+    def allocator(
+        self, site: Site | None = None, *, commands: bool = False, lasting: bool = False
+    ) -> Allocator:
+        from skerry.clusters.local.allocator import LocalAllocator
+        from skerry.clusters.local.spawn import new_door
+
+        door, first = self._head_start or (None if self.hosts or site else new_door(), None)
+        return LocalAllocator(self, site, door, first, commands=commands, lasting=lasting)
+
+    def site(self, name: str) -> Site:
+        from skerry.clusters.local.site import LocalSite
+
+        return LocalSite(name)
+
+    def app_names(self) -> list[str]:
+        from skerry.clusters.local.site import apps_folder
+
+        return sorted(os.listdir(apps_folder())) if os.path.isdir(apps_folder()) else []
 
     def warmed(self) -> Self:
+        from skerry.clusters.local.spawn import Spawned, new_door
+
         twin = copy.copy(self)
         door = None if self.hosts else new_door()
-        twin._head_start = door, Spawned(door)
+        twin._head_start = door, Spawned(door, {})
         return twin
 
     def __str__(self) -> str:

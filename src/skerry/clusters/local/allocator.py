@@ -1,24 +1,31 @@
 """Containers on this machine: a share of a virtual host, and a child of that host's supervisor."""
 
 import asyncio
+import contextlib
 import functools
-import math
+import os
+import signal
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from skerry.clusters.base import Allocator, Door, Report
+from skerry.clusters.base import Allocator, Report, Site
 from skerry.clusters.local.gpus import visible_devices
-from skerry.clusters.local.process import SupervisorProcess
-from skerry.clusters.local.spawn import Spawned
+from skerry.clusters.local.process import Adopted, Started, SupervisorProcess
+from skerry.clusters.local.spawn import APP_MARK, Spawned
 from skerry.clusters.virtual import Scheduler
 from skerry.core import facts
 from skerry.model.exits import Exit
-from skerry.model.resources import Host, Resources
-from skerry.model.roles import Ask, Grant, Limits, Role, Where
+from skerry.model.resources import Host
+from skerry.model.roles import Ask, Grant
 from skerry.wire.messages import Invitation
+from skerry.wire.transport import Door
 
-_MACHINE = "localhost"
+if TYPE_CHECKING:
+    from skerry.clusters.local import Local
+
+LOOPBACK = "127.0.0.1"
 
 
 class LocalAllocator(Allocator):
@@ -26,46 +33,49 @@ class LocalAllocator(Allocator):
 
     def __init__(
         self,
-        hosts: Sequence[Host],
-        source: str,
+        cluster: "Local",
+        site: Site | None,
         door: Door | None,
         first: Spawned | None,
         *,
-        gpus_stated: bool,
+        commands: bool,
+        lasting: bool,
     ) -> None:
-        self.listen_on = door or "127.0.0.1"
-        self._door, self._first = door, first
-        self._hosts, self._source, self._gpus_stated = tuple(hosts), source, gpus_stated
-        self._scheduler = Scheduler(hosts or [Host(_MACHINE, capacity=Resources(*[math.inf] * 3))])
-        self._wheres: dict[str, Where] = {}  # on the plain cluster, what each made-up host is like
+        self._cluster, self._door, self._first = cluster, door, first
+        self._commands, self._lasting = commands, lasting
+        # A named app's supervisors are listed here, as a manager would list them.
+        self._run_folder = os.path.join(site.folder, "run") if site else None
+        self._marks = {APP_MARK: site.folder} if site else {}
+        self.listen_on = door or self._place("driver")
+        self._scheduler = Scheduler(cluster.hosts)
         self._grants: dict[str, Grant] = {}
         self._without_gpus: dict[str, None] = {}  # placed, but the machine's GPUs are all taken
         self._processes: dict[str, SupervisorProcess] = {}  # by name
-        self._supervisors: dict[str, str] = {}  # by host
+        self._supervisors: dict[str, str] = {}  # by host, or one for all made-up hosts
+        self._dying: set[str] = set()  # containers whose supervisors are being killed
 
-    async def open(self, invitation: Invitation, report: Report) -> None:
-        self._invitation, self._report = invitation, report
+    async def open(
+        self, invitation: Invitation, report: Report, held: Sequence[tuple[str, Grant]]
+    ) -> None:
+        self._report = report
+        self._invitation = replace(invitation, listen_on=self._place("{}") * self._lasting)
+        for entry in os.listdir(self._run_folder) if self._run_folder else ():
+            name, _, pid = entry.removesuffix(".pid").partition("-")
+            if entry.endswith(".pid"):
+                self._processes[name] = Adopted(name, int(pid), self._ended)
+        for role, grant in held:
+            if grant.supervisor in self._processes:
+                self._grants[grant.container] = grant
+                self._supervisors[self._shared_by(grant.host)] = grant.supervisor
+                self._scheduler.restore(role, grant)
+        # Nothing starts until these are dead, since they may be running an instance that has data.
+        unrecorded = self._processes.keys() - {grant.supervisor for grant in self._grants.values()}
+        await asyncio.gather(*(self._processes[name].close() for name in unrecorded))
         if self._first:
-            self._adopt(self._hosts[0].name if self._hosts else _MACHINE, self._first)
-
-    def limits(self, role: Role) -> Limits:
-        hosts, fix = self._hosts or (Host(_MACHINE),), "ask for less, or give the hosts more"
-        gang_on_real_gpus = False
-        if role.resources.gpus and not self._gpus_stated:
-            count = len(self._devices)
-            gang_on_real_gpus = role.gang and role.resources.gpus * role.count > count
-            # The hosts share the machine's GPUs, so a gang can count them only once.
-            hosts = tuple(
-                replace(host, capacity=replace(host.capacity, gpus=count))
-                for host in (hosts[:1] if gang_on_real_gpus else hosts)
-            )
-            fix = "ask for fewer GPUs, or pretend to have them with the cluster local?gpus=N"
-        return Limits(self._source, hosts, bool(self._hosts) or gang_on_real_gpus, fix)
+            hosts = self._cluster.hosts
+            self._adopt(self._shared_by(hosts[0].name if hosts else ""), self._first)
 
     def request(self, asks: Sequence[Ask], *, gang: bool) -> None:
-        if not self._hosts:
-            self._wheres.update((ask.container, ask.where) for ask in asks)
-            asks = [replace(ask, where=Where()) for ask in asks]
         self._grant(self._scheduler.request(asks, gang=gang))
         for container, reason in self._scheduler.reasons([a.container for a in asks]).items():
             self._report(facts.Waiting(container, reason))
@@ -74,13 +84,19 @@ class LocalAllocator(Allocator):
         """Its supervisor was started when it was granted."""
 
     def release(self, container: str, *, unresponsive: bool) -> None:
-        self._wheres.pop(container, None)
-        self._without_gpus.pop(container, None)
-        grant = self._grants.pop(container, None)
+        grant = self._grants.get(container)
         if grant and unresponsive and grant.supervisor in self._processes:
+            self._dying.add(container)
             self._disuse(grant.supervisor)
-            self._processes[grant.supervisor].kill()
-        self._grant([*self._without_gpus, *self._scheduler.release(container)])
+            self._processes[grant.supervisor].signal(signal.SIGKILL)
+        elif container not in self._dying:
+            self._grants.pop(container, None)
+            self._without_gpus.pop(container, None)
+            self._grant([*self._without_gpus, *self._scheduler.release(container)])
+
+    def survey(self, number: int) -> None:
+        waiting = frozenset((*self._scheduler.waiting, *self._without_gpus))
+        self._report(facts.Surveyed(number, tuple(self._grants.values()), waiting))
 
     async def close(self) -> None:
         await asyncio.gather(*(process.close() for process in self._processes.values()))
@@ -89,38 +105,42 @@ class LocalAllocator(Allocator):
     def _devices(self) -> list[str]:
         return visible_devices()
 
+    def _place(self, name: str) -> str:
+        return f"tls:{LOOPBACK}" if self._cluster.needs_tls else f"unix:{self._run_folder}/{name}"
+
+    def _shared_by(self, host: str) -> str:
+        return host if self._cluster.hosts else ""
+
     def _grant(self, containers: list[str]) -> None:
         for container in containers:
+            if container in self._grants or container not in self._scheduler.placed:
+                continue
             ask, host = self._scheduler.placed[container]
-            devices = (
-                self._free_devices(host)[: int(ask.resources.gpus)] if ask.resources.gpus else []
-            )
-            if len(devices) < ask.resources.gpus:
+            wanted = int(ask.resources.gpus)
+            devices = self._free_devices(host)[:wanted] if wanted else []
+            if len(devices) < wanted:
                 self._without_gpus[container] = None
                 reason = f"too few of this machine's {len(self._devices)} GPUs are free"
                 self._report(facts.Waiting(container, reason))
                 continue
             self._without_gpus.pop(container, None)
-            where = self._wheres.get(container, Where())
-            rack = min(where.racks, default=host.rack)
-            name = min(where.hosts, default=f"{rack}-host" if where.racks else host.name)
-            hidden = devices or self._gpus_stated
-            grant = self._grants[container] = Grant(
-                container,
-                name,
-                rack,
-                ask.resources,
-                self._supervisors.get(host.name) or self._adopt(host.name, Spawned(self._door)),
-                tuple(devices) if hidden else None,
+            key = self._shared_by(host.name)
+            supervisor = self._supervisors.get(key) or self._adopt(
+                key, Spawned(self._door, self._marks, commands=self._commands)
             )
+            visible = tuple(devices) if devices or self._cluster.gpus_stated else None
+            grant = Grant(
+                container, host.name, host.rack, LOOPBACK, ask.resources, supervisor, visible
+            )
+            self._grants[container] = grant
             self._report(facts.Granted(grant))
 
     def _free_devices(self, host: Host) -> list[str]:
         devices = self._devices
-        if self._gpus_stated:
+        if self._cluster.gpus_stated:
             # Real devices are dealt to the hosts in order. Past the last, numbers are made up.
             each = int(host.capacity.gpus)
-            first = self._hosts.index(host) * each
+            first = self._cluster.hosts.index(host) * each
             spare = max((int(d) + 1 for d in devices if d.isdigit()), default=0)
             devices = [*devices, *map(str, range(spare, spare + first + each))][
                 first : first + each
@@ -128,16 +148,29 @@ class LocalAllocator(Allocator):
         taken = {device for grant in self._grants.values() for device in grant.devices or ()}
         return [device for device in devices if device not in taken]
 
-    def _adopt(self, host: str, spawned: Spawned) -> str:
-        self._processes[spawned.name] = SupervisorProcess(spawned, self._invitation, self._ended)
-        self._supervisors[host] = spawned.name
+    def _adopt(self, key: str, spawned: Spawned) -> str:
+        process = self._processes[spawned.name] = Started(spawned, self._invitation, self._ended)
+        self._supervisors[key] = spawned.name
+        if self._run_folder:
+            with contextlib.suppress(OSError):  # unlisted, it would only not be adopted
+                os.close(os.open(self._listing(process), os.O_CREAT, 0o600))
         return spawned.name
 
+    def _listing(self, process: SupervisorProcess) -> str:
+        return f"{self._run_folder}/{process.name}-{process.pid}.pid"
+
     def _disuse(self, name: str) -> None:
-        self._supervisors = {host: each for host, each in self._supervisors.items() if each != name}
+        self._supervisors = {key: each for key, each in self._supervisors.items() if each != name}
 
     def _ended(self, name: str, exit: Exit) -> None:
         self._disuse(name)
-        del self._processes[name]
-        for grant in [grant for grant in self._grants.values() if grant.supervisor == name]:
-            self._report(facts.Ended(grant.container, exit))
+        process = self._processes.pop(name)
+        for path in (
+            (self._listing(process), f"{self._run_folder}/{name}") if self._run_folder else ()
+        ):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        for container in [c for c, grant in self._grants.items() if grant.supervisor == name]:
+            self._dying.discard(container)
+            self.release(container, unresponsive=False)
+            self._report(facts.Ended(container, exit))

@@ -1,0 +1,68 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Sequence
+
+from skerry.model.version import VERSION
+
+# Each command's arguments, its options and what it does.
+_COMMANDS = {
+    "run": ("SPEC|SCRIPT.py:FUNCTION [ARG...]", "", "run attached, until it ends"),
+    "start": ("SPEC|NAME", "wait", "start detached, and wait until every role is ready"),
+    "stop": ("NAME", "wait force", "end every instance, keeping the record, logs and data"),
+    "destroy": ("NAME", "yes", "stop an app, and delete its record, logs and data"),
+    "list": ("", "json", "list the apps"),
+    "status": ("NAME", "json", "show an app's roles and instances"),
+    "logs": ("NAME [ROLE[.INDEX]]", "json follow", "print instances' output"),
+    "flex": ("NAME ROLE N|+N|-N", "wait", "change how many instances a role has"),
+    "upgrade": ("NAME SPEC", "wait", "roll an app over to a new spec"),
+    "endpoints": ("NAME [ROLE]", "json", "list the addresses of ready instances"),
+    "explain": ("NAME ROLE[.INDEX]", "json", "say why it waits, where it is, how it ended"),
+    "plan": ("SPEC", "json", "check a spec, and show what it would change"),
+    "schema": ("", "", "print the JSON Schema for specs"),
+}
+_DESTINATIONS = {"ROLE[.INDEX]": "role", "N|+N|-N": "count", "ARG...": "args"}
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="skerry",
+        description="Run jobs and services on your cluster.",
+        epilog="Exit status: 0 for success, 1 for failure, 2 for misuse or a bad spec.",
+    )
+    parser.add_argument("--version", action="version", version=f"skerry {VERSION}")
+    subparsers = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
+    name = arguments[0] if arguments else ""
+    for command in [name] if name in _COMMANDS else _COMMANDS:  # building them all takes 3 ms
+        usage, options, summary = _COMMANDS[command]
+        subparser = subparsers.add_parser(
+            command, help=summary, description=summary, allow_abbrev=False
+        )
+        _add_arguments(subparser, usage, options.split())
+    if name != "run":
+        return parser.parse_args(arguments)
+    # A function's arguments may look like options, and come before or after ours.
+    known, rest = subparser.parse_known_args(arguments[1:])
+    known.command, known.args = name, [word for word in [*known.args, *rest] if word != "--"]
+    return known
+
+
+def _add_arguments(parser: argparse.ArgumentParser, usage: str, options: list[str]) -> None:
+    for word in usage.split():
+        bare = word[1:-1] if word.startswith("[") else word
+        destination = _DESTINATIONS.get(bare, "target" if "|" in bare else bare.lower())
+        count = "*" if bare.endswith("...") else "?" if bare != word else None
+        parser.add_argument(destination, metavar=bare.removesuffix("..."), nargs=count)
+    flag = {"action": "store_true"}
+    parser.add_argument("--cluster", help="default: where the app last ran, SKERRY_CLUSTER, local")
+    for option, names, settings in (
+        ("json", ["--json"], flag | {"help": "print JSON"}),
+        ("wait", ["--no-wait"], flag | {"help": "return once the change is recorded"}),
+        ("wait", ["--timeout"], {"metavar": "DURATION", "help": "give up waiting after this"}),
+        ("force", ["--force"], flag | {"help": "kill everything at once, without the driver"}),
+        ("yes", ["-y", "--yes"], flag | {"help": "do not ask first"}),
+        ("follow", ["-f", "--follow"], flag | {"help": "keep printing until the app ends"}),
+        ("follow", ["-n", "--tail"], {"metavar": "N", "help": "only each log's last N lines"}),
+    ):
+        if option in options:
+            parser.add_argument(*names, **settings)  # type: ignore[arg-type]

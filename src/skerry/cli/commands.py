@@ -1,0 +1,150 @@
+"""One function for each subcommand. Answers go to standard output, and the rest to standard error."""
+
+import os
+import re
+import sys
+from argparse import Namespace
+from typing import Any
+
+import msgspec
+
+from skerry import client
+from skerry.cli import display
+from skerry.model.errors import UsageError
+from skerry.model.resources import parse_seconds
+from skerry.model.status import NAME
+
+
+def do_run(options: Namespace) -> int | None:
+    target = options.target
+    if re.search(r"\.py(:|$)", target) or (":" in target and not os.path.exists(target)):
+        from skerry.cli.script import run_script
+
+        return run_script(target, options.args, options.cluster)
+    if options.args:
+        raise UsageError(f"a spec takes no arguments, but got {options.args[0]!r}")
+    from skerry.services.specs import run_spec
+
+    run_spec(target, options.cluster)
+    return None
+
+
+def do_start(options: Namespace) -> None:
+    if re.fullmatch(NAME, options.target) and not os.path.isfile(options.target):
+        app = client.connect(options.target, options.cluster)
+        app.start(**_waiting(options))
+    else:
+        app = client.start(options.target, options.cluster, **_waiting(options))
+    _confirm(app)
+
+
+def do_stop(options: Namespace) -> None:
+    app = _connect(options)
+    app.stop(force=options.force, **_waiting(options))
+    _confirm(app)
+
+
+def do_destroy(options: Namespace) -> int | None:
+    app = _connect(options)
+    if not options.yes:
+        print(
+            f"Delete {app.name} with all its data and logs? [y/N] ",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
+        if not (answer := sys.stdin.readline()):
+            print(file=sys.stderr)
+            raise UsageError("destroy needs to be confirmed", fix="add --yes")
+        if answer.strip().lower() not in ("y", "yes"):
+            print("Nothing was deleted.", file=sys.stderr)
+            return 1
+    app.destroy()
+    print(f"{app.name} is destroyed", file=sys.stderr)
+    return None
+
+
+def do_flex(options: Namespace) -> None:
+    app = _connect(options)
+    app.flex(options.role, options.count, **_waiting(options))
+    _confirm(app)
+
+
+def do_upgrade(options: Namespace) -> None:
+    app = _connect(options)
+    app.upgrade(options.spec, **_waiting(options))
+    _confirm(app)
+
+
+def do_list(options: Namespace) -> None:
+    apps = client.apps(options.cluster)
+    _answer(options, apps, lambda: display.apps(apps))
+
+
+def do_status(options: Namespace) -> None:
+    status = _connect(options).status()
+    _answer(options, status, lambda: display.status(status))
+
+
+def do_endpoints(options: Namespace) -> None:
+    endpoints = _connect(options).endpoints(options.role)
+    _answer(options, endpoints, lambda: display.endpoints(endpoints))
+
+
+def do_explain(options: Namespace) -> None:
+    role, index = _instance(options.role)
+    instances = _connect(options).explain(role, index)
+    _answer(options, instances, lambda: display.explanation(role, instances))
+
+
+def do_plan(options: Namespace) -> None:
+    changes = client.plan(options.spec, options.cluster)
+    _answer(options, changes, lambda: display.changes(changes))
+
+
+def do_schema(options: Namespace) -> None:
+    from skerry.spec.types import json_schema
+
+    print(msgspec.json.format(msgspec.json.encode(json_schema())).decode())
+
+
+def do_logs(options: Namespace) -> None:
+    role, index = _instance(options.role) if options.role else (None, None)
+    if options.tail is not None and not options.tail.isdecimal():
+        raise UsageError(f"--tail must be a number of lines, not {options.tail!r}")
+    tail = None if options.tail is None else int(options.tail)
+    for line in _connect(options).logs(role, index, follow=options.follow, tail=tail):
+        if options.json:
+            text = msgspec.json.encode(line._asdict()).decode()
+        elif index is None and line.instance != "driver":
+            text = f"{line.instance} | {line.text}"
+        else:
+            text = line.text
+        print(text, flush=options.follow)
+
+
+def _connect(options: Namespace) -> client.App:
+    return client.connect(options.name, options.cluster)
+
+
+def _instance(text: str) -> tuple[str, int | None]:
+    role, dot, index = text.partition(".")
+    if dot and not index.isdecimal():
+        raise UsageError(f"{text!r} is not a role or an instance", fix="write it like web or web.0")
+    return role, int(index) if dot else None
+
+
+def _waiting(options: Namespace) -> dict[str, Any]:
+    timeout = None if options.timeout is None else parse_seconds(options.timeout)
+    if timeout is None and options.timeout is not None:
+        raise UsageError(f"--timeout {options.timeout} is not a duration", fix="write 30s or 5m")
+    return {"wait": not options.no_wait, "timeout": timeout}
+
+
+def _confirm(app: client.App) -> None:
+    print(display.summary(app.recorded_status()), file=sys.stderr)
+
+
+def _answer(options: Namespace, value: object, as_text: Any) -> None:
+    if text := msgspec.json.encode(value).decode() if options.json else as_text():
+        print(text)

@@ -1,0 +1,97 @@
+"""Answers as text."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from skerry.model.status import ENDED, Change, InstanceStatus, Status
+
+
+def summary(app: Status) -> str:
+    counts = "" if app.state in ENDED else _counts(app)
+    return f"{app.name} is {app.state}" + (f": {counts}" if counts else "")
+
+
+def apps(found: Sequence[Status]) -> str:
+    rows = [(app.name, app.state, app.cluster, _counts(app)) for app in found]
+    return _table(("NAME", "STATE", "CLUSTER", "READY"), rows)
+
+
+def status(app: Status) -> str:
+    driver = f", with driver {app.driver.pid} on {app.driver.host}" if app.driver else ""
+    lines = [f"{app.name} is {app.state} on {app.cluster}{driver}"]
+    if app.reason:
+        lines.append(f"  why: {app.reason}")
+    if (upgrade := app.upgrade) and upgrade.state != "done":
+        lines.append(f"  upgrade: {': '.join(filter(None, (upgrade.state, upgrade.reason)))}")
+    rows = [
+        (
+            f"{name}.{i.index}",
+            i.state,
+            i.host or "-",
+            i.pid or "-",
+            _ports(i),
+            i.restarts,
+            i.reason or "",
+        )
+        for name, role in app.roles.items()
+        for i in role.instances
+    ]
+    if app.roles:
+        header = "INSTANCE", "STATE", "HOST", "PID", "PORTS", "RESTARTS", "REASON"
+        lines += [f"  ready: {_counts(app)}", "", _table(header, rows)]
+    return "\n".join(lines)
+
+
+def endpoints(found: dict[str, dict[str, list[str]]]) -> str:
+    return "\n".join(
+        f"{role}.{port} {address}"
+        for role, ports in found.items()
+        for port, addresses in ports.items()
+        for address in addresses
+    )
+
+
+def explanation(role: str, instances: Sequence[InstanceStatus]) -> str:
+    lines = []
+    for each in instances:
+        place = f" on {each.host}" if each.host else ""
+        process = f", as process {each.pid}" if each.pid else ""
+        lines.append(f"{role}.{each.index} is {each.state}{place}{process}")
+        if each.reason:
+            lines.append(f"  why: {each.reason}")
+        if each.ports:
+            lines.append(f"  ports: {_ports(each)}")
+        if exit := each.last_exit:
+            lines.append(f"  last exit ({exit.cause}): it {exit.with_output()}")
+        for happening in each.history:
+            when = time.strftime("%b %d %H:%M:%S", time.localtime(happening.time))
+            lines.append(f"  {when}  {happening.text}")
+    return "\n".join(lines) or f"{role} has no instances"
+
+
+def changes(found: Sequence[Change]) -> str:
+    rows = [
+        (
+            c.role,
+            c.action,
+            c.after if c.before == c.after else f"{c.before} -> {c.after}",
+            c.resources,
+            ", ".join(c.keys),
+        )
+        for c in found
+    ]
+    return _table(("ROLE", "ACTION", "INSTANCES", "EACH", "CHANGED"), rows)
+
+
+def _counts(app: Status) -> str:
+    return ", ".join(f"{name} {role.ready}/{role.desired}" for name, role in app.roles.items())
+
+
+def _ports(instance: InstanceStatus) -> str:
+    return ",".join(f"{name}={number}" for name, number in instance.ports.items()) or "-"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,7 @@
+"""Starting, finding and changing named apps, from any process."""
+
+from skerry.client.app import App
+from skerry.client.finding import apps, connect
+from skerry.client.starting import plan, start, submit
+
+__all__ = ["App", "apps", "connect", "plan", "start", "submit"]

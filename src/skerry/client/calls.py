@@ -1,0 +1,84 @@
+"""Giving orders to an app's driver, whichever process that is by now."""
+
+import time
+
+from skerry.clusters.base import Site
+from skerry.model.errors import UsageError
+from skerry.model.status import Status
+from skerry.store.private import read_keys
+from skerry.store.record import DriverInfo
+from skerry.wire import messages, orders
+from skerry.wire.frames import CONTROL_LIMIT_BYTES
+from skerry.wire.handshake import introduce, make_hello
+from skerry.wire.link import Link
+from skerry.wire.transport import Transport
+
+ANSWER_SECONDS = 3.0
+
+
+class Caller:
+    """Keeps its link from one call to the next, until it is closed."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._link: Link | None = None
+
+    @property
+    def linked(self) -> bool:
+        return self._link is not None
+
+    def call(self, driver: DriverInfo | None, order: orders.Order) -> Status | None:
+        """None if that driver is dead, or does not answer."""
+        try:
+            link = self._link = self._link or (self._dial(driver) if driver else None)
+            if link is None:
+                return None
+            link.send(messages.encode(order))
+            while not (frames := link.read()):
+                pass
+            reply = orders.decode_reply(frames[0])
+        except BaseException as error:
+            self.close()  # or the answer would be taken for that of the next order
+            if isinstance(error, OSError):
+                return None
+            raise
+        if isinstance(reply, messages.Refusal):
+            raise UsageError(reply.reason, fix=reply.fix)
+        return reply.status
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+            self._link = None
+
+    def _dial(self, driver: DriverInfo) -> Link:
+        keys = read_keys(self._site.store)
+        if driver.address.startswith("tls:") and not keys.client:
+            raise ConnectionError("the keys are those of a later run")
+        link = Transport(keys.client).connect(driver.address, ANSWER_SECONDS)
+        introduce(link, make_hello(keys.client_token), CONTROL_LIMIT_BYTES)
+        return link
+
+
+class Waiter:
+    """Paces a wait, and says what it is for once it has lasted."""
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self._began = self._said_at = time.monotonic()
+        self._timeout, self._said = timeout, ""
+        self.revived = False  # it has had to start a driver
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def pause(self, reason: str, *, quiet: bool = False) -> None:
+        elapsed, now = self.elapsed, time.monotonic()
+        if self._timeout is not None and elapsed >= self._timeout:
+            raise TimeoutError(f"gave up after {self._timeout:g} s: {reason}")
+        if not quiet and now - self._said_at >= (1 if reason != self._said else 30):
+            import logging
+
+            self._said, self._said_at = reason, now
+            logging.getLogger("skerry").warning("skerry: %s", reason)
+        time.sleep(min(0.01 + elapsed / 50, 0.25))

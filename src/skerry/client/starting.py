@@ -1,0 +1,112 @@
+"""Starting detached apps, and showing what that would do."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from skerry import clusters
+from skerry.client import launching
+from skerry.client.app import App
+from skerry.clusters.base import Cluster
+from skerry.core import facts
+from skerry.model.errors import SerializationError, UsageError, summarize
+from skerry.model.resources import whole_number
+from skerry.model.roles import Plan
+from skerry.model.status import Change
+from skerry.store import private
+from skerry.store.record import Function, Ledger
+
+if TYPE_CHECKING:
+    from skerry.spec.loading import SpecSource
+
+
+def start(
+    spec: "SpecSource",
+    cluster: str | Cluster | None = None,
+    *,
+    wait: bool = True,
+    timeout: float | None = None,
+) -> App:
+    """Start a spec, detached. With `wait`, return once every role is ready."""
+    from skerry.spec.loading import Loaded
+
+    resolved, loaded = clusters.resolve(cluster), Loaded(spec)
+    with launching.launching(loaded, resolved, attached=False) as site:
+        site.submit(str(resolved))
+    app = App(site.name, resolved)
+    if wait:
+        app.wait_ready(timeout)
+    return app
+
+
+def submit(
+    function: Callable[..., Awaitable[Any]],
+    /,
+    *args: Any,
+    name: str | None = None,
+    cluster: str | Cluster | None = None,
+    restarts: int = 0,
+) -> App:
+    """Run the async `function(driver, *args)`, detached.
+
+    If its driver dies, it runs again from the top, up to `restarts` times.
+    """
+    import pickle
+
+    from skerry.spec.roles import check_name
+    from skerry.wire.functions import name_of
+    from skerry.wire.pickling import dumps_whole
+
+    if not callable(function):
+        raise UsageError("skerry.submit takes an async function", fix="pass it without calling it")
+    resolved, label = clusters.resolve(cluster), name_of(function)
+    name = check_name(name or f"job-{os.urandom(3).hex()}", "name")
+    info = Function(label, whole_number(restarts, "restarts"))
+    try:
+        call = dumps_whole((function, args))
+    except Exception as cause:
+        raise SerializationError(f"{label} could not be pickled", why=summarize(cause)) from cause
+    site = resolved.site(name)
+    with launching.claimed(site) as ledger:
+        record = launching.fresh_record(ledger, site, resolved)
+        launching.decide_offline(record.state, facts.Planned(Plan()))
+        record.function, record.definitions = info, {}
+        surroundings = os.getcwd(), [os.path.abspath(entry) for entry in sys.path], sys.argv
+        site.store.write(private.FUNCTION, pickle.dumps((*surroundings, call)))
+        launching.begin(ledger, record, site, resolved, attached=False)
+        site.submit(str(resolved))
+    return App(name, resolved)
+
+
+def plan(spec: "SpecSource", cluster: str | Cluster | None = None) -> list[Change]:
+    """Check a spec, and say what starting it or upgrading to it would do. It changes nothing."""
+    from skerry.spec.loading import Loaded
+
+    resolved, loaded = clusters.resolve(cluster), Loaded(spec)
+    site = resolved.site(loaded.spec.name)
+    record = Ledger(site.store).record
+    if record and cluster is None:
+        resolved = clusters.resolve(record.cluster)
+    restart = launching.default_restart(attached=bool(record and record.attached))
+    deployment = launching.compile_spec(loaded, site, resolved, restart, write=False)
+    before = {role.name: role for role in record.state.plan.roles} if record else {}
+    changes = []
+    for each in deployment.roles:
+        role, old = each.role, before.pop(each.role.name, None)
+        count = old.count if old and old.declared == role.declared else role.count
+        change = Change(role.name, "add", old.count if old else 0, count, str(role.resources))
+        if old and record:
+            keys = _differences(record.definitions[old.revision], each.definition)
+            replaced = old.revision != role.revision
+            policy = _differences(old, role) - {"revision", "count", "declared", "holds_data"}
+            change.keys = sorted((keys or ({"secrets"} if replaced else set())) | policy)
+            change.action = "replace" if replaced else "scale" if count != old.count else "keep"
+        changes.append(change)
+    return changes + [Change(name, "remove", old.count, 0) for name, old in before.items()]
+
+
+def _differences(old: msgspec.Struct, new: msgspec.Struct) -> set[str]:
+    return {key for key in old.__struct_fields__ if getattr(old, key) != getattr(new, key)}

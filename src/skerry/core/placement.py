@@ -1,0 +1,89 @@
+"""Where to ask for an instance's container, and whether to keep what is granted."""
+
+from msgspec.structs import replace
+
+from skerry.core.state import Container, Instance
+from skerry.core.world import Group, World
+from skerry.model.roles import Ask, Grant
+
+HOST_FAILURES = 3  # within the role's window, after which it avoids the host
+
+
+def ask(world: World, group: Group, instance: Instance, *, choosy: bool = True) -> Container:
+    """Unless `choosy`, it asks for any host that it is allowed, and for none that a peer has."""
+    role, where = group.role, group.role.where
+    world.state.serial += 1
+    name = f"{role.name}.{instance.index}-{world.state.serial}"
+    container = Container(
+        name, role.name, instance.index, role.revision, role.holds_data, world.now
+    )
+    failing = _failing_hosts(world, group)
+    home = instance.home if role.placement != "anywhere" else None
+    if home and where.hosts and home not in where.hosts:
+        home = None
+    if home and role.placement == "strict":
+        where = replace(where, hosts=frozenset([home]))
+    elif home and choosy and (role.holds_data or home not in failing):
+        where, container.preference = replace(where, hosts=frozenset([home])), "home"
+    else:
+        avoided = _homes_of_peers(group, instance)
+        if choosy and failing:
+            avoided, container.preference = avoided | failing, "healthy"
+        elif not choosy and role.spread == "host":
+            avoided |= _taken(group, "host", but=instance)
+        racks = _taken(group, "rack", but=instance) if role.spread == "rack" and not choosy else ()
+        where = replace(where, avoid_hosts=frozenset(avoided), avoid_racks=frozenset(racks))
+    world.containers[name] = container
+    world.asks[role.name].append(Ask(name, role.name, role.resources, where, role.spread))
+    return container
+
+
+def clashes(group: Group, grant: Grant) -> bool:
+    spread = group.role.spread
+    return spread is not None and group.domains[f"{spread} {getattr(grant, spread)}"] > 0
+
+
+def move_in(world: World, instance: Instance, container: Container) -> None:
+    """Called before the program starts, so that no data is ever written where we would not look."""
+    assert container.grant
+    host = container.grant.host
+    if container.holds_data and instance.home not in (None, host):
+        found = "with older data" if host in instance.earlier_homes else "empty"
+        instance.data_note = f"it came up {found} on {host}; its data is still on {instance.home}"
+        instance.earlier_homes = sorted({*instance.earlier_homes, instance.home or ""})
+        world.remember(instance, instance.data_note)
+        instance.has_data = False
+    instance.home, instance.ports = host, container.ports
+
+
+def check_data(world: World, instance: Instance, *, is_new: bool) -> None:
+    if is_new and instance.has_data:
+        instance.data_note = f"it came up empty, since its data was no longer on {instance.home}"
+        world.remember(instance, instance.data_note)
+    instance.has_data = True
+
+
+def _failing_hosts(world: World, group: Group) -> set[str]:
+    since = world.now - group.role.failures.window_seconds
+    failures = group.saved.host_failures
+    for host in [host for host, times in failures.items() if times[-1] <= since]:
+        del failures[host]
+    return {
+        host
+        for host, times in failures.items()
+        if len(times) >= HOST_FAILURES and times[-HOST_FAILURES] > since
+    }
+
+
+def _homes_of_peers(group: Group, instance: Instance) -> set[str]:
+    """Taking the home of a peer that is away would keep it out for good."""
+    if group.role.spread is None or group.role.placement == "anywhere":
+        return set()
+    away = (group.instances[index] for index in group.wanted - group.started)
+    return {peer.home for peer in away if peer.home and peer is not instance}
+
+
+def _taken(group: Group, domain: str, *, but: Instance) -> set[str]:
+    own = {getattr(container.grant, domain) for container in but.containers if container.grant}
+    taken = (key.partition(" ") for key, count in group.domains.items() if count)
+    return {name for kind, _, name in taken if kind == domain} - own

@@ -1,0 +1,98 @@
+"""A Python worker, as its supervisor sees it."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from skerry.evaluator.child import Child
+from skerry.evaluator.nursery import MARK, Nursery
+from skerry.evaluator.slate import (
+    FENCE_SECONDS,
+    IDLE,
+    IN_TASK,
+    INTERRUPT_SIGNAL,
+    REVOKED,
+    STATE,
+    TICKET,
+    new_slate,
+)
+from skerry.evaluator.uplink import Uplink
+from skerry.model.exits import Cause, Exit
+from skerry.wire import messages
+from skerry.wire.handshake import Dialler
+
+
+class Forked(BaseException):
+    """Unwinds a new worker out of its supervisor's loop, so that it can end as any program does."""
+
+    def __init__(self, start: messages.Start, slate: memoryview, dialler: Dialler) -> None:
+        self.start, self.slate, self.dialler = start, slate, dialler
+
+
+class WorkerChild(Child):
+    """It ends by itself when its link closes, so stopping it is only a matter of time."""
+
+    def __init__(
+        self, start: messages.Start, nursery: Nursery, uplink: Uplink, done: Callable[[Exit], None]
+    ) -> None:
+        super().__init__(start, nursery, uplink, done)
+        assert isinstance(start.program, messages.Worker)
+        self._limit_seconds = start.program.task_timeout
+        self._slate = new_slate()
+        self._watched = (0, 0.0)  # a ticket, and when it was first seen running
+        if self._limit_seconds:
+            self.patrol_at = 0.0
+        self._adopt(nursery.fork(self._become, self._ended, streams=2))
+
+    def recall(self, last: int) -> None:
+        def answer() -> None:
+            first = self._slate[TICKET] + 1
+            self._uplink.send(messages.Recalled(self.start.container, first, last))
+
+        self._slate[REVOKED] = last
+        self._nursery.reactor.after(FENCE_SECONDS, answer)
+
+    def interrupt(self, ticket: int, grace_seconds: float) -> None:
+        def ask() -> None:
+            if self._running() == ticket:
+                self.process.signal(INTERRUPT_SIGNAL)
+
+        def insist() -> None:
+            if self._running() == ticket:
+                self.kill(Exit(Cause.STOPPED, "was killed, since a cancelled task would not end"))
+
+        self._slate[REVOKED] = ticket
+        self._nursery.reactor.after(FENCE_SECONDS, ask)
+        self._nursery.reactor.after(grace_seconds, insist)
+
+    def patrol(self) -> None:
+        super().patrol()
+        limit, ticket, now = self._limit_seconds, self._slate[TICKET], time.monotonic()
+        if ticket != self._watched[0] or self._slate[STATE] != IN_TASK:
+            self._watched = (ticket, now)
+        elif limit and now - self._watched[1] >= limit:
+            detail = f"was killed, since a task ran past its limit of {limit:g} s"
+            self.kill(Exit(Cause.OWN_FAULT, detail, ticket=ticket, timed_out=True))
+
+    def _running(self) -> int:
+        return self._slate[TICKET] if self._slate[STATE] != IDLE else 0
+
+    def _judge(self, natural: Exit) -> Exit:
+        exit = self.verdict if self.verdict and self._killed_by_us() else natural
+        ticket = exit.ticket or self._running()
+        return replace(exit, status=natural.status, output=natural.output, ticket=ticket)
+
+    def _become(self, mark: str) -> NoReturn:
+        dialler = self._uplink.dialler
+        self._nursery.reactor.close()
+        self._uplink.abandon()
+        first = 3
+        for kept in [*sorted(dialler.doors), self._nursery.descriptor_limit]:
+            os.closerange(first, kept)
+            first = kept + 1
+        os.environb.update(self.start.env)
+        os.environ[MARK] = mark
+        raise Forked(self.start, self._slate, dialler)

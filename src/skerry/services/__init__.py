@@ -1,0 +1,1 @@
+"""The driver of a named app: a spec's, or a detached function's."""

@@ -1,0 +1,92 @@
+"""What every named app's driver does: claim the record, keep it, and answer clients."""
+
+import asyncio
+import os
+import socket
+
+from skerry import clusters
+from skerry.clusters.base import Allocator, Cluster, Site
+from skerry.core import report
+from skerry.driver import Charter, Engine
+from skerry.driver.console import log
+from skerry.driver.control import ControlLink
+from skerry.model.errors import AppError, UsageError
+from skerry.model.status import DriverStatus, Status
+from skerry.store import Conflict, private
+from skerry.store.record import DriverInfo, Ledger, Record
+from skerry.wire import messages, orders
+from skerry.wire.frames import Frame
+from skerry.wire.link import Link
+
+_RETRY_SECONDS = 1.0
+
+
+class AppCharter(Charter):
+    engine: Engine
+
+    def __init__(self, site: Site, ledger: Ledger) -> None:
+        """Claims the next epoch, which no earlier driver's write can follow."""
+        assert ledger.record
+        self.site, self._ledger = site, ledger
+        self.app: Record = ledger.record
+        self.cluster = clusters.resolve(self.app.cluster)
+        self.keys = private.read_keys(site.store)
+        self.epoch = self.app.epoch = self.app.epoch + 1
+        self.app.driver = None
+        self.superseded = asyncio.Event()
+        self._host = socket.gethostname()
+        self._clients: set[ControlLink] = set()
+        self._answers: set[asyncio.Task[None]] = set()
+        self._writing = asyncio.Lock()
+
+    def allocator(self, cluster: Cluster) -> Allocator:
+        return cluster.allocator(self.site)
+
+    def serve(self, engine: Engine) -> None:
+        self.engine = engine
+        self.app.driver = DriverInfo(self._host, os.getpid(), engine.gate.address)
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
+
+    async def record(self) -> None:
+        content = self._ledger.encode(self.app)
+        async with self._writing:
+            while content is not None:
+                try:
+                    return await asyncio.to_thread(self._ledger.write, content)
+                except Conflict as conflict:
+                    log.error("skerry: this driver is leaving: %s", conflict)
+                    self.superseded.set()
+                    await asyncio.Future()  # nothing that it has decided may happen
+                except (OSError, AppError) as error:
+                    log.error("skerry: nothing can change until the record is saved: %s", error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    def status(self, *, detailed: bool) -> Status:
+        engine = self.engine
+        status = report.status(engine.fleet.world, self.app.name, engine.now, detailed=detailed)
+        status.cluster, status.driver = self.app.cluster, DriverStatus(self._host, os.getpid())
+        return status
+
+    async def obey(self, order: orders.Order) -> Status:
+        """Carry it out, and return the status once that is recorded."""
+        raise NotImplementedError
+
+    def admit_client(self, link: Link) -> None:
+        def receive(frame: Frame) -> None:
+            answering = asyncio.ensure_future(self._answer(client, orders.decode_order(frame)))
+            self._answers.add(answering)
+            answering.add_done_callback(self._answers.discard)
+
+        client = ControlLink(link, receive, lambda: self._clients.discard(client))
+        self._clients.add(client)
+
+    async def _answer(self, client: ControlLink, order: orders.Order) -> None:
+        try:
+            client.send(orders.Answer(await self.obey(order)))
+        except UsageError as error:
+            client.send(
+                messages.Refusal(": ".join(filter(None, (error.what, error.why))), error.fix)
+            )

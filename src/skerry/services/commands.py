@@ -1,0 +1,100 @@
+"""Turns a role's definition into what one instance's supervisor is told to run."""
+
+import os
+import sys
+
+from skerry.clusters.base import Site
+from skerry.core import effects
+from skerry.driver.tenant import thread_variables
+from skerry.model.definitions import Definition, Test
+from skerry.spec import references
+from skerry.store.record import Record
+from skerry.wire import messages
+
+# With no check, an instance is ready once it has run this long. That catches a program that fails
+# at once. An upgrade looks for longer, since it is about to stop an instance that works.
+SETTLE_SECONDS = 0.2
+UPGRADE_SETTLE_SECONDS = 1.0
+
+
+def start_message(
+    start: effects.Start, record: Record, site: Site, secrets: dict[str, str]
+) -> messages.Start:
+    definition, grant = record.definitions[start.revision], start.grant
+    name = f"{start.role}.{start.index}"
+    data = f"{site.folder}/data/{grant.host}/{name}" if definition.holds_data else ""
+    scope = references.Scope(start.index, grant.address, data, start.ports, start.views, secrets)
+    sandboxed = bool(definition.files or definition.templates)
+    env = _environment(definition, record.name, start, sandboxed=sandboxed)
+    env |= {key: references.expand(text, scope.value) for key, text in definition.env.items()}
+
+    def command_line(command: str | tuple[str, ...]) -> list[bytes]:
+        return list(map(os.fsencode, references.command_line(command, scope.value, env)))
+
+    def probe(test: Test | None) -> messages.Probe | None:
+        if test is None:
+            return None
+        times = test.interval_seconds, test.timeout_seconds
+        if test.command:
+            return messages.Probe(*times, argv=command_line(test.command))
+        return messages.Probe(*times, grant.address, start.ports[test.port], test.path)
+
+    command = messages.Command(
+        command_line(definition.command),
+        log=os.fsencode(f"{site.folder}/logs/{name}.log"),
+        echo=record.attached,
+        data=os.fsencode(data),
+        sandbox=sandboxed,
+        files=os.fsencode(definition.files and f"{site.folder}/files/{definition.files}"),
+        templates=_render(definition, scope, record),
+        secrets=[value.encode() for value in secrets.values()],
+        hidden=list(map(os.fsencode, record.hidden)),
+        ready=probe(definition.ready),
+        live=probe(definition.live),
+        settle_seconds=UPGRADE_SETTLE_SECONDS if start.upgrading else SETTLE_SECONDS,
+        on_trial=start.on_trial,
+        stop_signal=definition.stop_signal,
+        change_signal=definition.change_signal,
+        seen=start.seen,
+    )
+    folder = f"{site.folder}/work/{grant.container}" if sandboxed else definition.folder
+    variables = {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
+    memory_bytes = int(grant.resources.memory_bytes)
+    return messages.Start(
+        grant.container, grant.host, command, os.fsencode(folder), variables, memory_bytes
+    )
+
+
+def _environment(
+    definition: Definition, app: str, start: effects.Start, *, sandboxed: bool
+) -> dict[str, str]:
+    grant = start.grant
+    env = thread_variables(grant.resources.cpus, {**os.environ, **definition.env})
+    env |= {"SKERRY_NAME": app, "SKERRY_ROLE": start.role, "SKERRY_INDEX": str(start.index)}
+    env |= {"SKERRY_HOST": grant.host, "SKERRY_RACK": grant.rack}
+    # `python` is the caller's, and what it prints reaches the log at once.
+    env["PATH"] = _before(os.path.dirname(sys.executable), "PATH", os.defpath)
+    env["PYTHONUNBUFFERED"] = "1"
+    if sandboxed:
+        env["PYTHONPATH"] = _before(definition.folder, "PYTHONPATH")
+    if grant.devices is not None:
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(grant.devices)
+    return env
+
+
+def _before(entry: str, variable: str, default: str = "") -> str:
+    return os.pathsep.join(filter(None, (entry, os.environ.get(variable, default))))
+
+
+def _render(definition: Definition, scope: references.Scope, record: Record) -> dict[str, bytes]:
+    if not definition.templates:
+        return {}
+    from skerry.spec import templates
+
+    ports = {
+        name: [port for port, _ in record.state.groups[name].role.ports] for name in scope.roles
+    }
+    return {
+        name: templates.render(f"the template {name}", source, scope, {**ports}).encode()
+        for name, source in definition.templates.items()
+    }

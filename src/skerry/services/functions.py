@@ -1,0 +1,108 @@
+"""The driver of a detached function."""
+
+import asyncio
+import contextlib
+import inspect
+import io
+import os
+import pickle
+import sys
+import traceback
+from typing import Any
+
+from skerry.driver import Driver
+from skerry.logfiles import LogWriter
+from skerry.model.errors import UsageError, summarize
+from skerry.model.status import AppState, Status
+from skerry.services.charter import AppCharter
+from skerry.store import private
+from skerry.wire import orders, outcomes
+
+
+class FunctionCharter(AppCharter):
+    """Its evaluators are not recorded, and end with it."""
+
+    async def run(self) -> None:
+        function = self.app.function
+        assert function
+        if self.app.state.phase == "stopping":
+            return await self._end("stopped", None)
+        if function.attempts > function.restarts:
+            return await self._end(
+                "failed", f"its driver died, and it has restarts={function.restarts}"
+            )
+        function.attempts += 1
+        self.app.state.phase = "running"
+        self._call = asyncio.ensure_future(self._attempt(function.attempts))
+        leaving = asyncio.ensure_future(self.superseded.wait())
+        await asyncio.wait([self._call, leaving], return_when=asyncio.FIRST_COMPLETED)
+        self.close()
+        if self.superseded.is_set():
+            return
+        if self._call.cancelled():
+            return await self._end("stopped", None)
+        outcome, error = self._call.result()
+        await asyncio.to_thread(self.site.store.write, private.RESULT, outcome)
+        function.answered = True
+        await self._end("failed" if error else "finished", error and f"it raised {error}")
+
+    async def obey(self, order: orders.Order) -> Status:
+        if isinstance(order, orders.Halt) and self.app.state.phase == "running":
+            self.app.state.phase = "stopping"
+            await self.record()
+            self._call.cancel()
+        elif isinstance(order, orders.Flex | orders.Upgrade):
+            raise UsageError(f"{self.app.name} is a function, which chooses its own evaluators")
+        status = self.status(detailed=isinstance(order, orders.Query) and order.detailed)
+        status.state = self.app.state.phase
+        return status
+
+    async def _attempt(self, number: int) -> tuple[bytes, str | None]:
+        await self.record()  # first, so that a function that kills its driver is counted
+        try:
+            folder, sys.path[:], sys.argv[:], call = pickle.loads(
+                self.site.store.read(private.FUNCTION) or b""
+            )
+            os.chdir(folder)
+            function, args = pickle.loads(call)
+            async with Driver(self.cluster, charter=self) as driver:
+                driver.attempt = number
+                self.serve(driver.engine)
+                await self.record()
+                if not inspect.isawaitable(result := function(driver, *args)):
+                    raise UsageError("the function is not async", fix="define it with `async def`")
+                return outcomes.pack_result(await result), None
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and self.app.state.phase == "stopping":
+                raise
+            traceback.print_exc()
+            return outcomes.pack_error(error), summarize(error)
+
+    async def _end(self, phase: AppState, reason: str | None) -> None:
+        self.app.state.phase, self.app.state.reason, self.app.driver = phase, reason, None
+        await self.record()
+
+
+class _Log(io.RawIOBase):
+    def __init__(self, path: str) -> None:
+        self._writer = LogWriter(path)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._writer.fileno()
+
+    def write(self, data: Any) -> int:
+        self._writer.write(bytes(data))
+        for number in 1, 2:  # which follow it when it rotates
+            with contextlib.suppress(OSError):
+                os.dup2(self.fileno(), number)
+        return len(data)
+
+
+def print_to(path: str) -> None:
+    log = io.BufferedWriter(_Log(path))
+    sys.stdout = sys.stderr = io.TextIOWrapper(
+        log, "utf-8", "backslashreplace", line_buffering=True
+    )

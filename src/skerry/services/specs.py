@@ -1,0 +1,167 @@
+"""The driver of a spec. Every decision is the core's; this passes on orders and keeps the record."""
+
+import asyncio
+import signal
+from typing import TYPE_CHECKING
+
+from skerry import clusters
+from skerry.client import App, launching
+from skerry.clusters.base import Allocator, Cluster, Site
+from skerry.core import effects, facts
+from skerry.core.orders import flexing
+from skerry.core.state import Phase
+from skerry.driver import Engine, console
+from skerry.logfiles import Redactor
+from skerry.model.errors import SkerryError, UsageError
+from skerry.model.exits import Cause, Exit
+from skerry.model.roles import LOST_AFTER_SECONDS
+from skerry.model.status import ENDED, Status
+from skerry.services.charter import AppCharter
+from skerry.services.commands import start_message
+from skerry.store import private
+from skerry.store.record import Ledger
+from skerry.wire import messages, orders
+
+if TYPE_CHECKING:
+    from skerry.spec.loading import SpecSource
+
+_KEPT_ORDERS = 64
+_PROGRESS_SECONDS = 1.0
+
+
+class SpecCharter(AppCharter):
+    def __init__(self, site: Site, ledger: Ledger) -> None:
+        super().__init__(site, ledger)
+        self.state = self.app.state
+        self._ended = asyncio.Event()
+        self._secrets: dict[str, dict[str, str]] = {}  # by revision
+        self._partial_lines: dict[str, str] = {}
+
+    def allocator(self, cluster: Cluster) -> Allocator:
+        return cluster.allocator(self.site, commands=True, lasting=not self.app.attached)
+
+    async def run(self) -> None:
+        """Until the app has ended, or another driver has it."""
+        engine = Engine(self.allocator(self.cluster), self, LOST_AFTER_SECONDS)
+        try:
+            self.serve(engine)
+            await self.record()  # the claim comes before anything is done
+            await engine.open()
+            waits = [
+                asyncio.ensure_future(event.wait()) for event in (self._ended, self.superseded)
+            ]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.sleep(0)  # for the last answers
+        finally:
+            self.close()
+            await engine.close(release=self._ended.is_set() or self.app.attached)
+
+    async def record(self) -> None:
+        app = self.app
+        if len(app.definitions) > len(app.state.groups):
+            app.definitions = {r: d for r, d in app.definitions.items() if r in app.revisions()}
+        if ended := app.state.phase in ENDED:
+            app.driver = None
+        await super().record()
+        if ended:
+            self._ended.set()
+
+    async def obey(self, order: orders.Order) -> Status:
+        app, tell = self.app, self.engine.tell
+        if isinstance(order, orders.Halt):
+            tell(facts.Ending())
+        elif not isinstance(order, orders.Query) and order.id not in app.orders:
+            if isinstance(order, orders.Flex):
+                tell(
+                    flexing(app.state, order.role, order.count, order.relative, self.cluster.limits)
+                )
+            else:
+                app.definitions |= order.definitions
+                app.hidden = sorted({*app.hidden, *order.hidden})
+                tell(facts.Planned(order.plan))
+            app.orders = [*app.orders[1 - _KEPT_ORDERS :], order.id]
+        if isinstance(order, orders.Query):
+            await self.engine.adopted()
+        status = self.status(detailed=isinstance(order, orders.Query) and order.detailed)
+        await asyncio.shield(self.engine.recorded())
+        return status
+
+    def command(self, start: effects.Start) -> messages.Start | None:
+        container = self.engine.fleet.world.containers.get(start.grant.container)
+        if container is None or start.revision not in self.app.definitions:
+            return None  # it has been overtaken
+        try:
+            if self.app.definitions[start.revision].secrets and start.revision not in self._secrets:
+                self._secrets[start.revision] = private.read_secrets(
+                    self.site.store, start.revision
+                )
+            return start_message(start, self.app, self.site, self._secrets.get(start.revision, {}))
+        except SkerryError as error:
+            secrets = (value.encode() for value in self._secrets.get(start.revision, {}).values())
+            problem = Redactor(secrets).redact_text(
+                ": ".join(filter(None, (error.what, error.why)))
+            )
+        if container.phase is Phase.STARTING:
+            exit = Exit(Cause.OWN_FAULT, f"could not be started: {problem}")
+            self.engine.tell(facts.Ended(container.name, exit))
+        else:
+            console.log.error(
+                "skerry: %s.%d keeps its old addresses: %s", start.role, start.index, problem
+            )
+        return None
+
+    def output(self, container: str, descriptor: int, text: str) -> None:
+        if sum(group.role.count for group in self.app.state.groups.values()) == 1:
+            return console.show(1, text)
+        *lines, rest = (self._partial_lines.pop(container, "") + text).split("\n")
+        if rest and (not text or len(rest) > 1 << 16):
+            lines.append(rest)
+        elif rest:
+            self._partial_lines[container] = rest
+        name = container.rpartition("-")[0]
+        console.show(1, "".join(f"{name} | {line}\n" for line in lines))
+
+    def flush_output(self) -> None:
+        for container in list(self._partial_lines):
+            self.output(container, 1, "")
+
+
+def run_spec(spec: "SpecSource", cluster: str | Cluster | None = None) -> None:
+    """Run a spec attached, showing its output, until it ends. Raises `AppError` if it fails."""
+    from skerry.spec.loading import Loaded
+
+    resolved = clusters.resolve(cluster)
+    with launching.launching(Loaded(spec), resolved, attached=True) as site:
+        interrupted = asyncio.run(_attend(site))
+    if interrupted:
+        raise KeyboardInterrupt
+    app = App(site.name, resolved)
+    if app.recorded_status().state != "stopped":
+        app.result()
+
+
+async def _attend(site: Site) -> bool:
+    """Returns whether a signal ended it. The first stops it in order; a second kills it."""
+    charter, loop = SpecCharter(site, Ledger(site.store)), asyncio.get_running_loop()
+    running = asyncio.ensure_future(charter.run())
+    signals, said = 0, ""
+
+    def interrupt() -> None:
+        nonlocal signals
+        if (signals := signals + 1) > 1 or not hasattr(charter, "engine"):
+            running.cancel()
+        else:
+            charter.engine.tell(facts.Ending("it was interrupted"))
+
+    for number in signal.SIGINT, signal.SIGTERM:
+        loop.add_signal_handler(number, interrupt)
+    while not (await asyncio.wait([running], timeout=_PROGRESS_SECONDS))[0]:
+        status = charter.status(detailed=False)
+        if status.state != "running" and (progress := status.progress()) != said:
+            console.log.warning("skerry: %s", said := progress)
+    charter.flush_output()
+    if not running.cancelled():
+        running.result()
+    if charter.superseded.is_set():
+        raise UsageError(f"the record of {site.name} was changed by another process")
+    return signals > 0

@@ -1,0 +1,53 @@
+"""What a client asks of an app's driver. Each is answered with an `Answer` or a `Refusal`."""
+
+from typing import TypeAlias
+
+import msgspec
+
+from skerry.model.definitions import Definition
+from skerry.model.roles import Plan
+from skerry.model.status import Status
+from skerry.wire import frames, messages
+from skerry.wire.messages import Refusal, Tagged
+
+
+class Query(Tagged, frozen=True):
+    detailed: bool = False
+
+
+class Flex(Tagged, frozen=True):
+    id: str  # an order that is sent again, to the next driver, is carried out only once
+    role: str
+    count: int
+    relative: bool
+
+
+class Upgrade(Tagged, frozen=True):
+    id: str
+    plan: Plan
+    definitions: dict[str, Definition]
+    hidden: list[str]
+
+
+class Halt(Tagged, frozen=True):
+    pass
+
+
+class Answer(Tagged, frozen=True):
+    """Sent once the order is recorded."""
+
+    status: Status
+
+
+Order: TypeAlias = Query | Flex | Upgrade | Halt
+
+_orders: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
+_replies: msgspec.msgpack.Decoder[Answer | Refusal] = msgspec.msgpack.Decoder(Answer | Refusal)
+
+
+def decode_order(frame: frames.Frame) -> Order:
+    return messages.decode_with(_orders, frame)
+
+
+def decode_reply(frame: frames.Frame) -> Answer | Refusal:
+    return messages.decode_with(_replies, frame)
