@@ -2,14 +2,15 @@
 
 import functools
 import math
-import pickle
+import sys
+import types
 
 import pytest
 
 from skerry.wire import functions
 
 SOURCE = """
-import math
+import dataclasses, math
 LIMIT, TABLE = (1, "a"), [1]
 def helper(): return LIMIT
 def steady(x=1, *, y=2): return [math.floor(x), y, helper(), getattr(steady, "tag", None)]
@@ -22,25 +23,35 @@ def make():
         n += 1
     return lambda: n, bump
 closure, bump = make()
+@dataclasses.dataclass
+class Row:
+    tags = [1]
+    size: int = 1
+    @property
+    def doubled(self): return self.size * 2
+def rows(): return [Row().doubled, *Row.tags, getattr(Row, "extra", 0)]
 """
 
 
 @pytest.fixture
-def script():
-    exec(SOURCE, namespace := {"__name__": "__main__"})
-    return namespace
+def script(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", module := types.ModuleType("__main__"))
+    exec(SOURCE, vars(module))
+    return vars(module)
 
 
 def test_what_cannot_have_changed_is_pickled_once(script, monkeypatch):
     cache = functions.Functions()
     steady = [script["steady"], functools.partial(script["steady"], 2, y=3), math.sqrt, int]
+    steady += script["rows"], script["mutable"]
     first = [cache.share(function) for function in steady]
-    monkeypatch.setattr(functions, "dumps_function", None)
+    monkeypatch.setattr(functions, "TaskPickler", None)
     assert [cache.share(function) for function in steady] == first
 
 
 def test_the_same_content_is_the_same_function(script):
     cache = functions.Functions()
+    script["TABLE"] += range(1000)  # too long for a proof
     assert cache.share(script["mutable"]) is cache.share(script["mutable"])
 
 
@@ -56,10 +67,14 @@ def test_the_same_content_is_the_same_function(script):
         ("nested", "LIMIT = 8"),
         ("mutable", "TABLE.append(9)"),
         ("closure", "bump()"),
+        ("rows", "Row.tags.append(2)"),
+        ("rows", "Row.extra = 3"),
+        ("rows", "Row.doubled.fget.__code__ = (lambda self: 4).__code__"),
+        ("rows", "Row.__init__.__defaults__ = (5,)"),
     ],
 )
-def test_every_change_is_seen(script, name, change):
-    cache, function = functions.Functions(), script[name]
-    before = pickle.loads(cache.share(function).body)()
+def test_every_change_is_seen(pool, script, name, change):
+    function = script[name]
+    before = pool.submit(function).result()
     exec(change, script)
-    assert pickle.loads(cache.share(function).body)() == function() != before
+    assert pool.submit(function).result() == function() != before

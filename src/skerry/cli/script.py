@@ -13,8 +13,7 @@ import cloudpickle
 
 import skerry
 from skerry.model.errors import SkerryError, UsageError, suggest
-
-_MODULE = "__skerry_script__"
+from skerry.wire.received import SCRIPT_MODULE
 
 
 def run_script(target: str, args: list[str], cluster: str | None) -> int:
@@ -39,10 +38,10 @@ def _load(target: str, args: list[str]) -> Callable[..., Any]:
     path = Path(file)
     if not path.is_file():
         raise UsageError(f"there is no file {file}", why=f"looked for {path.absolute()}")
-    loader = importlib.machinery.SourceFileLoader(_MODULE, str(path.absolute()))
-    spec = importlib.util.spec_from_loader(_MODULE, loader)
+    loader = importlib.machinery.SourceFileLoader(SCRIPT_MODULE, str(path.absolute()))
+    spec = importlib.util.spec_from_loader(SCRIPT_MODULE, loader)
     assert spec
-    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    module = sys.modules[SCRIPT_MODULE] = importlib.util.module_from_spec(spec)
     cloudpickle.register_pickle_by_value(module)  # so that workers need not run the script again
     sys.path.insert(0, str(path.resolve().parent))
     sys.argv[:] = [file, *args]
@@ -65,6 +64,6 @@ def _load(target: str, args: list[str]) -> Callable[..., Any]:
 
 def _print_users_part(error: Exception) -> None:
     trace = error.__traceback__
-    while trace and trace.tb_frame.f_globals.get("__name__") != _MODULE:
+    while trace and trace.tb_frame.f_globals.get("__name__") != SCRIPT_MODULE:
         trace = trace.tb_next
     traceback.print_exception(type(error), error, trace)

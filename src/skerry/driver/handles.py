@@ -338,7 +338,7 @@ class _Closing(Call):
     kind = frames.CLOSE
 
     def __init__(self, handle: Context, closed: "asyncio.Future[None]") -> None:
-        super().__init__(handle._opening.function, (b"", (), ()))
+        super().__init__(handle._opening.function, (b"", (), (), {}))
         self.handle, self.closed, self.context = handle, closed, handle._number
 
     def succeed(self, value: None) -> None:

@@ -64,7 +64,7 @@ class Call(Job):
 
     def __init__(self, function: Shared[Any], arguments: Pickled) -> None:
         self.function = function
-        self.body, self.buffers, self.needs = arguments
+        self.body, self.buffers, self.needs, _ = arguments
         self.count = 1
         self.task_bytes = len(self.body) + (sum(map(len, self.buffers)) if self.buffers else 0)
         self.crashes = self.interruptions = self.ticket = 0

@@ -55,7 +55,7 @@ class Line(Lane):
                 self.known[number] = weakref.ref(value, lambda _, n=number, f=forget: f(n))  # type: ignore[misc]
                 parts += self.provide(value.needs)
                 parts += frames.encode(
-                    frames.SHARE, 0, number, value.reusable, value.body, value.buffers
+                    frames.SHARE, value.scope, number, value.reusable, value.body, value.buffers
                 )
         return parts
 

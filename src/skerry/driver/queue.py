@@ -17,7 +17,7 @@ from skerry.wire import failures, frames
 from skerry.wire.frames import FAILURE, RESULT, Frame
 from skerry.wire.functions import Functions, name_of
 from skerry.wire.link import Link
-from skerry.wire.pickling import Pickled, Shared, dumps_arguments
+from skerry.wire.pickling import NO_WANTS, PLAIN, Pickled, Shared, dumps_arguments
 
 MAX_BACKLOG_BYTES = 512 << 20
 _RECALL_SECONDS = 1.0
@@ -40,7 +40,7 @@ class TaskQueue:
         self.dispatcher = Dispatcher(retries=retries, prefetch=prefetch)
         self.error: BaseException | None = None  # once set, every task fails with it
         self.added = 0
-        self._functions = functions
+        self.mirror, self._functions = functions.mirror, functions
         self._tasks_per_worker = tasks_per_worker
         self._pauses = 0
         self._watching_stalls = False
@@ -71,8 +71,14 @@ class TaskQueue:
     ) -> tuple[Shared[Any], Pickled]:
         """Capture a call as it is now. Raises `SerializationError`."""
         shared = self.share_function(function)
+        if not kwargs:
+            for argument in args:
+                if type(argument) not in PLAIN:
+                    break
+            else:
+                return shared, (pickle.dumps(args, 5), (), (), NO_WANTS)
         try:
-            return shared, dumps_arguments(args, kwargs)
+            return shared, self.mirror.complete(dumps_arguments([args, kwargs] if kwargs else args))
         except Exception as cause:
             raise unsendable(shared.name, "arguments", cause) from cause
 

@@ -12,7 +12,7 @@ from skerry.driver.queue import copy_of
 from skerry.model.errors import SerializationError, Suspended, TaskEnded, TaskError, summarize
 from skerry.wire import frames
 from skerry.wire.frames import Bytes
-from skerry.wire.pickling import Pickled, Shared, dumps
+from skerry.wire.pickling import Pickled, Shared, dumps_arguments
 
 if TYPE_CHECKING:
     from skerry.driver.handles import Context, Evaluator
@@ -43,7 +43,7 @@ class Task(asyncio.Future[T]):
         if self.done():
             raise TaskEnded(f"task {self.name} has ended, so it can take no message")
         try:
-            self._outbox.append(dumps(message))
+            self._outbox.append(self._tenant.queue.mirror.complete(dumps_arguments(message)))
         except Exception as cause:
             what = f"a message for task {self.name} could not be pickled"
             raise SerializationError(what, why=summarize(cause)) from cause
@@ -95,7 +95,7 @@ class Task(asyncio.Future[T]):
 
     def _mail(self, line: Line, ticket: int) -> list[Bytes]:
         parts: list[Bytes] = []
-        for body, buffers, needs in self._outbox:
+        for body, buffers, needs, _ in self._outbox:
             self._needs += needs
             parts += line.provide(needs)
             parts += frames.encode(frames.MESSAGE, ticket, 0, 0, body, buffers)

@@ -1,11 +1,8 @@
 """State that a worker keeps between tasks."""
 
-import inspect
 import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
-
-from skerry.wire import pickling
 
 
 class Contexts:
@@ -35,31 +32,3 @@ class Contexts:
                 self.close(number)
             except Exception:
                 traceback.print_exc()
-
-
-def initialize(load: Callable[[], tuple[Any, Any, Any]], finish: Callable[[Any], Any]) -> None:
-    """Run a pool's initializer, and let later functions see the globals that it used.
-
-    A function sent by value brings its own copy of its module's globals. Without this, the usual
-    initializer, which stores a connection or a model in a global, would have no effect on tasks.
-    """
-    namespaces = pickling.loaded_namespaces = []
-    try:
-        function, args, kwargs = load()
-    finally:
-        pickling.loaded_namespaces = None
-    before = [(namespace, dict(namespace)) for namespace in namespaces]
-    if inspect.iscoroutine(result := function(*args, **kwargs)):
-        finish(result)
-    for namespace, old in before:
-        pickling.WORKER_GLOBALS.setdefault(namespace.get("__name__", ""), {}).update(
-            (name, value)
-            for name, value in namespace.items()
-            if not name.startswith("__")
-            and (name not in old or old[name] is not value or _may_hold_state(value))
-        )
-
-
-def _may_hold_state(value: object) -> bool:
-    is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
-    return not (is_code or type(value) in pickling.PLAIN)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from skerry.evaluator.slate import IN_TASK, STATE, TICKET
 from skerry.model.errors import SuspendRequested, TaskEnded, UsageError
-from skerry.wire import frames
-from skerry.wire.pickling import RECEIVED, Received, dumps_reply
+from skerry.wire import frames, received
+from skerry.wire.pickling import dumps_reply
 
 if TYPE_CHECKING:
     from skerry.evaluator.channel import Channel
@@ -49,7 +49,7 @@ class CurrentTask:
 
     def send(self, message: object) -> None:
         """Send a message to the task's handle in the driver."""
-        body, buffers, _ = dumps_reply(message)
+        body, buffers, *_ = dumps_reply(message)
         with self._channel.shielded(), self._channel.lock:
             self._check()
             self._channel.send(frames.MESSAGE, self._ticket, 0, 0, body, buffers)
@@ -101,12 +101,10 @@ class CurrentTask:
                 channel.inbox += channel.link.read()
             # An evaluator is sent one task at a time, so all that follows is for this one.
             while channel.inbox:
-                kind, ticket, a, b, body, buffers = frame = channel.inbox.popleft()
-                if kind == frames.SHARE:
-                    RECEIVED[a] = Received(body, buffers, bool(b))
-                elif kind == frames.FORGET:
-                    del RECEIVED[a]
-                elif kind == frames.MESSAGE and ticket == self._ticket:
+                kind, ticket, *_ = frame = channel.inbox.popleft()
+                if kind == frames.MESSAGE and ticket == self._ticket:
                     self._mail.append(frame)
                 elif kind == frames.SUSPEND and ticket == self._ticket:
                     self._suspend_requested = True
+                else:
+                    received.take(frame)

@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 from skerry.evaluator import task
 from skerry.evaluator.channel import Channel
-from skerry.evaluator.contexts import Contexts, initialize
+from skerry.evaluator.contexts import Contexts
 from skerry.evaluator.courier import Courier
 from skerry.evaluator.slate import IDLE, IN_SETUP, IN_TASK, INTERRUPT_SIGNAL, REVOKED, STATE, TICKET
 from skerry.model.errors import Cancelled, SerializationError, summarize
-from skerry.wire import failures, frames
+from skerry.wire import failures, frames, received
 from skerry.wire.frames import CALL, CHUNK, FAILURE, LARGE_BYTES, RESULT, ROWS, Bytes, Frame
 from skerry.wire.handshake import Dialler
 from skerry.wire.messages import Start
-from skerry.wire.pickling import PLAIN, RECEIVED, Received, dumps_reply
+from skerry.wire.pickling import PLAIN, dumps_reply
+from skerry.wire.received import RECEIVED
 
 if TYPE_CHECKING:
     import asyncio
@@ -34,6 +35,7 @@ def serve(start: Start, slate: memoryview, dialler: Dialler) -> None:
     sys.path[:] = map(os.fsdecode, start.program.path)
     sys.argv[:] = map(os.fsdecode, start.program.argv)
     faulthandler.enable(2)
+    received.namespace("__main__")
     with contextlib.suppress(ConnectionError):  # the driver is done with us
         channel = Channel(*dialler.dial(frames.TASK_LIMIT_BYTES, start.container), slate)
         channel.capture_output()
@@ -83,11 +85,8 @@ class Worker:
                 slate[STATE] = IDLE
         elif kind in (CHUNK, ROWS):
             self._run_chunk(kind, ticket, a, body)
-        elif kind == frames.SHARE:
-            RECEIVED[a] = Received(body, buffers, bool(b))
-        elif kind == frames.FORGET:
-            del RECEIVED[a]
-        return None  # anything else is a message for a task that has ended
+        else:  # which drops a message for a task that has ended
+            received.take(frame)
 
     def _perform(
         self, kind: int, number: int, context: int, body: Bytes, buffers: Sequence[Bytes]
@@ -98,8 +97,6 @@ class Worker:
                 self._interruptible = True
                 if kind == frames.CLOSE:
                     self._contexts.close(context)
-                elif kind == frames.INITIALIZE:
-                    initialize(lambda: _load(number, body, buffers), self._finish)
                 else:
                     function, args, kwargs = _load(number, body, buffers)
                     if kind == frames.OPEN:
@@ -111,6 +108,7 @@ class Worker:
                         value = self._finish(value)
                     if kind == frames.OPEN:
                         self._contexts.open(opening, value)
+                    if kind != CALL:
                         value = None
             finally:
                 self._interruptible = False
@@ -232,7 +230,7 @@ def _plan_chunk(
 
 def _result(value: object) -> Reply:
     try:
-        body, buffers, _ = dumps_reply(value)
+        body, buffers, *_ = dumps_reply(value)
     except BaseException as error:
         return _failure(
             SerializationError(

@@ -19,7 +19,8 @@ from skerry.model.errors import SerializationError
 from skerry.pool.progress import Progress
 from skerry.wire import frames
 from skerry.wire.frames import Bytes
-from skerry.wire.pickling import PLAIN, Pickled, Shared, dumps
+from skerry.wire.mirror import Snapshot
+from skerry.wire.pickling import PLAIN, Pickled, Shared, dumps_arguments
 
 _MAX_SEGMENT = 1 << 15
 _SEGMENT_SECONDS = 0.005
@@ -51,6 +52,7 @@ class Mapping:
         self._input = iter(iterables[0]) if self._single else zip(*iterables, strict=False)
         self._exhausted = False
         self._yielded = 0
+        self._snapshot: Snapshot = {}
         self._segment_size = chunksize or 1
         self._runs: dict[int, list[Any] | BaseException] = {}  # by the index of their first item
 
@@ -135,7 +137,7 @@ class Mapping:
         rows: list[Pickled] = []
         for row in zip(*columns, strict=True):
             try:
-                rows.append(dumps(row))
+                rows.append(self._queue.mirror.complete(dumps_arguments(row), self._snapshot))
             except Exception as cause:
                 self._enqueue_rows(rows)
                 self.deliver(self.read, unsendable(self._function.name, "arguments", cause))

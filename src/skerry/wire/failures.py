@@ -48,7 +48,7 @@ def _gist(error: Exception) -> list[object]:
 
 
 def _owned(value: object) -> tuple[bytes, list[bytearray]]:
-    body, buffers, _ = dumps_reply(value)
+    body, buffers, *_ = dumps_reply(value)
     return body, [bytearray(buffer) for buffer in buffers]
 
 

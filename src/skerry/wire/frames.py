@@ -16,7 +16,7 @@ Frame: TypeAlias = tuple[int, int, int, int, Bytes, Sequence[Bytes]]
 CONTROL: Final = 0  # the body is a control message, never a pickle
 BUFFER: Final = 1
 # To a worker.
-SHARE: Final = 2  # shared value, whether tasks may use one loaded copy
+SHARE: Final = 2  # shared value, whether tasks may use one loaded copy; its ticket is its scope
 FORGET: Final = 3  # shared value
 CALL: Final = 4  # function, context or 0
 CHUNK: Final = 5  # function, count; the body is a column for each argument

@@ -1,7 +1,11 @@
-"""Pickling users' values: cloudpickle, with large buffers apart and shared values by number."""
+"""Pickling users' values: cloudpickle, with large buffers apart and shared values by number.
+
+Functions travel without their globals, and classes without their attributes. A pickle only notes
+which of these it wants, and the mirror supplies them.
+"""
 
 import itertools
-import marshal
+import os
 import pickle
 import types
 import weakref
@@ -10,13 +14,16 @@ from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 import cloudpickle
 
+from skerry.wire import names, received, reducers
 from skerry.wire.frames import LARGE_BYTES, Bytes, allocate
+from skerry.wire.names import Wants
 
 T_co = TypeVar("T_co", covariant=True)
-Pickled: TypeAlias = tuple[bytes, Sequence[Bytes], Sequence["Shared[Any]"]]
+Pickled: TypeAlias = tuple[bytes, Sequence[Bytes], Sequence["Shared[Any]"], Wants]
 
 # Values of these types cannot change and refer to nothing, so they need no care.
 PLAIN: Final = frozenset({int, float, bool, str, bytes, complex, type(None)})
+NO_WANTS: Final[Wants] = {}
 
 _numbers = itertools.count(1)
 
@@ -24,13 +31,18 @@ _numbers = itertools.count(1)
 class Shared(Generic[T_co]):
     """A value that is sent to each worker once. In a task's arguments it arrives as the value."""
 
-    __slots__ = ("__weakref__", "body", "buffers", "name", "needs", "number", "reusable")
+    __slots__ = (
+        "__weakref__", "body", "buffers", "name", "needs", "number", "reusable", "scope", "wants",
+    )  # fmt: skip
 
-    def __init__(self, pickled: Pickled, *, name: str = "", reusable: bool = True) -> None:
-        self.name = name  # of a function, for messages
-        self.body, self.buffers, self.needs = pickled
+    def __init__(
+        self, pickled: Pickled, *, name: str = "", reusable: bool = True, scope: int = 0
+    ) -> None:
+        self.name = name  # for messages; a value from `put` has none
+        self.body, self.buffers, self.needs, self.wants = pickled
         self.number = next(_numbers)
         self.reusable = reusable  # if not, each task loads its own copy
+        self.scope = scope  # one of its needs, entered whenever it is loaded
 
     def __repr__(self) -> str:
         return f"<Shared value of {len(self.body) + sum(map(len, self.buffers)):,} bytes>"
@@ -39,121 +51,158 @@ class Shared(Generic[T_co]):
         raise pickle.PicklingError("a handle from put() can only be sent to a task")
 
 
-class Received:
-    """A worker's side of a `Shared`. It is loaded by a task, so that failing fails that task."""
+class Deferred:
+    """Loads as the result of a call."""
 
-    __slots__ = ("_pickled", "_value", "reusable")
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
+        self._call = function, args
 
-    def __init__(self, body: Bytes, buffers: Sequence[Bytes], reusable: bool) -> None:
-        self._pickled: tuple[Bytes, Sequence[Bytes]] | None = (body, buffers)
-        self.reusable = reusable
-
-    def load(self) -> Any:
-        if self._pickled is None:
-            return self._value
-        value = pickle.loads(self._pickled[0], buffers=self._pickled[1])
-        if self.reusable:
-            self._value: Any = value
-            self._pickled = None
-        return value
-
-
-# Pickles can reach only what has a global name, so a worker keeps these here.
-RECEIVED: Final[dict[int, Received]] = {}
-# By module: the globals that a pool's initializer uses, which later functions must see.
-WORKER_GLOBALS: Final[dict[str, dict[str, Any]]] = {}
-# While set, collects the namespaces of the functions that are loaded.
-loaded_namespaces: list[dict[str, Any]] | None = None
-
-# A class sent by value returns by number. Returning by value would overwrite the caller's own
-# class with copies of its methods, cut off from their globals.
-_lent_classes: dict[int, type] = {}
-_borrowed_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
-
-
-def _load_shared(number: int) -> Any:
-    return RECEIVED[number].load()
-
-
-def _load_lent_class(number: int) -> type:
-    return _lent_classes[number]
-
-
-def _fill_class(cls: type, packed: tuple[Callable[..., None], object, int]) -> None:
-    fill, state, number = packed
-    fill(cls, state)
-    _borrowed_classes[cls] = number
-
-
-def _fill_function(function: types.FunctionType, packed: tuple[Callable[..., None], Any]) -> None:
-    fill, state = packed
-    fill(function, state)
-    namespace = function.__globals__
-    namespace.update(WORKER_GLOBALS.get(namespace.get("__name__", ""), ()))
-    if loaded_namespaces is not None:
-        loaded_namespaces.append(namespace)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, *, replying: bool, in_band: bool) -> None:
+    def __init__(self, *, in_band: bool = False) -> None:
         self._parts: list[bytes] = []
         self._buffers: list[Bytes] = []
         self._needs: list[Shared[Any]] = []
-        self._replying = replying
+        self._wants: Wants = {}
         sink = types.SimpleNamespace(write=self._parts.append)
         super().__init__(sink, protocol=5, buffer_callback=None if in_band else self._keep_in_band)
 
     def pickle(self, value: object) -> Pickled:
         pickle.Pickler.dump(self, value)
-        pickled = b"".join(self._parts), tuple(self._buffers), tuple(self._needs)
+        pickled = b"".join(self._parts), tuple(self._buffers), tuple(self._needs), self._wants
         self.clear_memo()
         self.globals_ref.clear()
         self._parts.clear()
         self._buffers.clear()
         self._needs.clear()
+        self._wants = {}
         return pickled
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is types.FunctionType:
+            if value.__globals__ is _RECEIVED_GLOBALS:  # common, and slow to look up
+                return NotImplemented
+            if (reduced := super().reducer_override(value)) is NotImplemented:
+                return reduced
+            return reducers.reduce_dispatcher(value) or self._reduce_function(value, reduced)
+        return self._reduce_class(value) if issubclass(kind, type) else reducers.reduce(value)
+
+    def _reduce_function(self, function: types.FunctionType, reduced: tuple[Any, ...]) -> Any:
+        return reduced
+
+    def _reduce_class(self, cls: type) -> Any:
+        if token := received.BORROWED.get(cls):
+            return received.lent_class, (token,)
+        return super().reducer_override(cls)
 
     def _keep_in_band(self, buffer: Any) -> bool:
         view = buffer.raw()
         if len(view) < LARGE_BYTES:
             return True
-        if self._replying:  # it is sent before anything else runs
-            self._buffers.append(view)
-        else:  # the caller may change its own, and a retry needs it as it was
-            snapshot = allocate(len(view))
-            snapshot[:] = view
-            self._buffers.append(snapshot)
+        self._buffers.append(self._hold(view))
         return False
 
+    def _hold(self, view: memoryview) -> memoryview:
+        return view  # a reply is sent before anything else runs
+
+
+_RECEIVED_GLOBALS: Final = vars(received)
+
+
+class TaskPickler(_Pickler):
+    """For what goes to a worker. What it loads anew for each task may name a script's functions."""
+
+    def __init__(self, *, in_band: bool = False, by_name: bool = False) -> None:
+        super().__init__(in_band=in_band)
+        self._by_name = by_name
+
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is Shared and not self._replying:
-            self._needs.append(value)
-            return _load_shared, (value.number,)
-        if type(value) is types.CodeType:  # cloudpickle drops the file's name, spoiling tracebacks
-            return marshal.loads, (marshal.dumps(value),)
-        is_class = issubclass(type(value), type)
-        if not is_class and type(value) is not types.FunctionType:
-            return NotImplemented
-        if self._replying and is_class and value in _borrowed_classes:
-            return _load_lent_class, (_borrowed_classes[value],)
-        reduced = super().reducer_override(value)
-        if self._replying or reduced is NotImplemented or len(reduced) < 6:
+        kind = type(value)
+        if kind is Shared:
+            return self._refer(value)
+        if kind in _ROUTINES and self._by_name and (wants := names.own_name(value)):
+            self._wants |= wants
+            return value.__qualname__
+        return _Pickler.reducer_override(self, value)
+
+    def _refer(self, shared: Shared[Any]) -> Any:
+        self._needs.append(shared)
+        self._wants |= shared.wants
+        return received.load, (shared.number,)
+
+    def _reduce_function(self, function: types.FunctionType, reduced: tuple[Any, ...]) -> Any:
+        if not (module := names.module_of(function)):
             return reduced
-        make, arguments, state, _, _, fill = reduced
-        if not is_class:
-            return make, arguments, (fill, state), None, None, _fill_function
-        _lent_classes[id(value)] = value
-        return make, arguments, (fill, state, id(value)), None, None, _fill_class
+        make, (code, _, *arguments), state, *rest = reduced
+        state[1]["__globals__"] = {}
+        self._wants |= names.used_by(function, module)
+        return make, (code, Deferred(received.namespace, module), *arguments), state, *rest
+
+    def _reduce_class(self, cls: type) -> Any:
+        if not (skeleton := _skeletons.get(cls)):
+            reduced = _asker.reducer_override(cls)
+            if reduced is NotImplemented or len(reduced) < 6:
+                return reduced
+            skeleton = _skeletons.setdefault(cls, _lend(cls, Deferred(reduced[0], *reduced[1])))
+        self._wants[skeleton.number] = cls
+        return self._refer(skeleton)
+
+    def _hold(self, view: memoryview) -> memoryview:
+        """The caller may change its own, and a retry needs it as it was."""
+        snapshot = allocate(len(view))
+        snapshot[:] = view
+        return snapshot
 
 
-def _make_dumps(*, replying: bool = False, in_band: bool = False) -> Callable[[object], Pickled]:
+_ROUTINES: Final = (types.FunctionType, reducers.CACHED)
+_asker = cloudpickle.Pickler(types.SimpleNamespace(write=len))
+# A bare class is made once in each worker, so it stays the same class whatever is set on it.
+_skeletons = weakref.WeakKeyDictionary[type, Shared[type]]()
+
+
+def _lend(cls: type, bare: Deferred) -> Shared[type]:
+    token = received.BORROWED.get(cls) or os.urandom(12).hex()
+    received.CLASSES[token] = cls
+    return Shared(dumps(Deferred(received.borrow, bare, token)), name=cls.__qualname__)
+
+
+def skeleton_of(cls: type) -> Shared[type]:
+    return _skeletons[cls]
+
+
+def lent_numbers() -> set[int]:
+    return {skeleton.number for skeleton in list(_skeletons.values())}
+
+
+def attributes_of(cls: type) -> tuple[Callable[[type, Any], object], Any]:
+    """What a bare class lacks: a function that fills it, and the state to fill it with."""
+    _, _, state, _, _, fill = _asker.reducer_override(cls)
+    state[0].pop("__slotnames__", None)  # a cache that pickling an instance leaves
+    return fill, state
+
+
+def travels_by_name(value: type | types.FunctionType) -> bool:
+    reduced = _asker.reducer_override(value)
+    _asker.globals_ref.clear()
+    return reduced is NotImplemented or len(reduced) < 6
+
+
+def holds_put_values(needs: Sequence[Shared[Any]]) -> bool:
+    return not all(need.name for need in needs)
+
+
+def _make_dumps(make: Callable[[], _Pickler]) -> Callable[[object], Pickled]:
     spare: list[_Pickler] = []  # making one costs more than pickling a small value
 
     def dumps(value: object) -> Pickled:
         try:
             pickler = spare.pop()
         except IndexError:
-            pickler = _Pickler(replying=replying, in_band=in_band)
+            pickler = make()
         pickled = pickler.pickle(value)
         if len(pickled[0]) < 4096:  # a memo never shrinks, and a large one is slow to clear
             spare.append(pickler)
@@ -162,25 +211,6 @@ def _make_dumps(*, replying: bool = False, in_band: bool = False) -> Callable[[o
     return dumps
 
 
-dumps = _make_dumps()
-dumps_function = _make_dumps(in_band=True)
-dumps_reply = _make_dumps(replying=True)
-
-
-def dumps_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Pickled:
-    """A tuple, or a list of the tuple and the keywords if there are any."""
-    if kwargs:
-        return dumps([args, kwargs])
-    for argument in args:
-        if type(argument) not in PLAIN:
-            return dumps(args)
-    return pickle.dumps(args, 5), (), ()
-
-
-_asker = cloudpickle.Pickler(types.SimpleNamespace(write=len))
-
-
-def travels_by_name(value: type | types.FunctionType) -> bool:
-    by_name = _asker.reducer_override(value) is NotImplemented
-    _asker.globals_ref.clear()
-    return by_name
+dumps = _make_dumps(TaskPickler)
+dumps_arguments = _make_dumps(lambda: TaskPickler(by_name=True))
+dumps_reply = _make_dumps(_Pickler)
