@@ -38,16 +38,20 @@ def test_one_ctrl_c_ends_everything(python, use, tmp_path, survivors):
     assert survivors() == []
 
 
-def test_a_pool_loses_nothing_to_ctrl_c_that_is_caught(output_of):
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("SIGINT", "KeyboardInterrupt"), ("SIGALRM", "TimeoutError"), ("SIGUSR1", "ValueError")],
+)
+def test_a_pool_loses_nothing_to_a_signal_handler_that_raises(output_of, name, error):
     assert (
-        output_of("""
+        output_of(f"""
         import os, signal, threading, skerry
         armed = False
         def interrupt(*_):
-            if armed: raise KeyboardInterrupt
-        signal.signal(signal.SIGINT, interrupt)
+            if armed: raise {error}
+        signal.signal(signal.{name}, interrupt)
         def pester():
-            while not done.wait(0.001): os.kill(os.getpid(), signal.SIGINT)
+            while not done.wait(0.001): os.kill(os.getpid(), signal.{name})
         done, caught, total = threading.Event(), 0, 0
         with skerry.Pool(2) as pool:
             threading.Thread(target=pester).start()
@@ -59,7 +63,7 @@ def test_a_pool_loses_nothing_to_ctrl_c_that_is_caught(output_of):
                             future.result()
                         finally:
                             armed = False
-                    except KeyboardInterrupt:
+                    except {error}:
                         caught += 1
                     assert future.result(20) == i
             done.set()

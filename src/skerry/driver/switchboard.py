@@ -5,7 +5,6 @@ that waits for a result becomes the leader and reads the links itself, and other
 it. The event loop reads them whenever no thread has led for a moment.
 """
 
-import _signal  # `signal` wraps every handler in an enum, at ten times the cost
 import asyncio
 import contextlib
 import os
@@ -14,7 +13,8 @@ import threading
 from collections.abc import Callable
 from threading import get_ident
 from time import monotonic
-from types import FrameType
+
+from skerry.driver import signals
 
 _NAP_SECONDS = 0.001
 _MAX_POLL_SECONDS = 3600.0
@@ -23,7 +23,7 @@ _MAX_POLL_SECONDS = 3600.0
 class Switchboard:
     """Also the lock for all task state, as a context manager.
 
-    Ctrl-C is held back while the lock is held, since it would lose results that are half read.
+    Signals are held back with it: a handler that raised would lose results that are half read.
     """
 
     def __init__(self, on_fault: Callable[[BaseException], None]) -> None:
@@ -33,8 +33,6 @@ class Switchboard:
         self._main_thread = threading.main_thread().ident
         self._lock = threading.RLock()
         self._depth = 0
-        self._sigint_handler: Callable[[int, FrameType | None], object] | None = None
-        self._sigint_held = False
         self._selector = selectors.DefaultSelector()
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._woken, False)
@@ -48,12 +46,8 @@ class Switchboard:
         self._resume()
 
     def __enter__(self) -> None:
-        if (
-            get_ident() == self._main_thread
-            and self._sigint_handler is None
-            and callable(_signal.getsignal(_signal.SIGINT))
-        ):
-            self._sigint_handler = _signal.signal(_signal.SIGINT, self._hold_sigint)
+        if get_ident() == self._main_thread:
+            signals.hold()
         self._lock.acquire()
         self._depth += 1
 
@@ -62,17 +56,10 @@ class Switchboard:
             if error is not None and self._depth == 1:
                 self._on_fault(error)
         finally:
-            self._depth = depth = self._depth - 1
+            self._depth -= 1
             self._lock.release()
-        if not depth and (handler := self._sigint_handler) and get_ident() == self._main_thread:
-            self._sigint_handler = None
-            _signal.signal(_signal.SIGINT, handler)
-            if self._sigint_held:
-                self._sigint_held = False
-                handler(_signal.SIGINT, None)
-
-    def _hold_sigint(self, number: int, frame: FrameType | None) -> None:
-        self._sigint_held = True
+            if get_ident() == self._main_thread:
+                signals.release()
 
     def watch(self, descriptor: int, serve: Callable[[], None]) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, serve)
