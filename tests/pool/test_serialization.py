@@ -1,5 +1,6 @@
 """What cannot travel fails its own task, and what can arrives as it was when submitted."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -203,3 +204,15 @@ def test_memory_stays_flat(pool):
 
     warm = push(10)
     assert push(40) - warm < 20 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+def test_a_frozen_exception_arrives_and_harms_no_other_task(pool):
+    error = pool.submit(lambda: fail(Frozen(3))).exception()
+    assert error == Frozen(3)
+    assert "Traceback" in str(error.__cause__)
+    assert pool.submit(echo, 1).result() == 1

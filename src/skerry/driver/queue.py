@@ -242,8 +242,11 @@ class TaskQueue:
 
 def copy_of(error: BaseException) -> BaseException:
     """Raising one exception from many futures would pile all their tracebacks on it."""
-    twin = copy.copy(error)
-    twin.__cause__ = error.__cause__
+    try:
+        twin = copy.copy(error)
+        twin.__cause__ = error.__cause__
+    except Exception:  # a user's class may refuse either
+        return error
     return twin
 
 

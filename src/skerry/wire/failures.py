@@ -19,15 +19,19 @@ def pack(error: BaseException) -> bytes:
 
 
 def unpack(body: Bytes, task: str, host: str) -> Exception:
+    """Never raises, whatever the exception's class does."""
     summary, text, carried = pickle.loads(body)
     error: Exception = TaskError(f"task {task} raised {summary}")
     if carried:
         try:
-            error = pickle.loads(carried[0], buffers=carried[1])
-        except Exception as problem:
+            if not isinstance(loaded := pickle.loads(carried[0], buffers=carried[1]), Exception):
+                raise TypeError(f"it became a {type(loaded).__qualname__}")
+            error = loaded
+        except BaseException as problem:
             why = f"the exception itself could not be loaded here: {summarize(problem)}"
             error = TaskError(f"task {task} raised {summary}", why=why)
-    error.__cause__ = RemoteTraceback(f'task {task} on {host}\n"""\n{text}"""')
+    cause = RemoteTraceback(f'task {task} on {host}\n"""\n{text}"""')
+    vars(BaseException)["__cause__"].__set__(error, cause)  # its own class may be frozen
     return error
 
 
