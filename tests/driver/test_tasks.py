@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import threading
 import time
@@ -271,3 +272,19 @@ async def test_an_unread_event_stream_is_bounded(driver, monkeypatch):
     assert len([await anext(stream) for _ in range(4)]) == 4
     with pytest.raises(skerry.SkerryError, match="went unread"):
         await anext(stream)
+
+
+@driven
+async def test_a_thread_that_outlasts_its_task_cannot_take_the_next(driver):
+    def leave_a_listener():
+        def listen(me):
+            with contextlib.suppress(skerry.TaskEnded):
+                me.receive()
+
+        threading.Thread(target=listen, args=[skerry.current_task()], daemon=True).start()
+
+    [evaluator] = await driver.request(1)
+    async with asyncio.timeout(30):
+        for i in range(100):
+            await evaluator.run(leave_a_listener)
+            assert await evaluator.run(abs, i) == i

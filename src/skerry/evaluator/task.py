@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from skerry.evaluator.slate import IN_TASK, STATE, TICKET
+from skerry.evaluator.slate import IDLE, IN_SETUP, STATE, TICKET
 from skerry.model.errors import SuspendRequested, TaskEnded, UsageError
 from skerry.wire import frames, received
 from skerry.wire.pickling import dumps_reply
@@ -84,20 +84,22 @@ class CurrentTask:
 
     def _check(self) -> None:
         slate = self._channel.slate
-        if self._pooled or slate[STATE] > IN_TASK:
+        if self._pooled or slate[STATE] == IN_SETUP:
             raise UsageError(
                 "this task has no handle to exchange messages with",
                 fix="start it with evaluator.run or context.run",
             )
-        if slate[TICKET] != self._ticket or slate[STATE] != IN_TASK:
+        if slate[TICKET] != self._ticket or slate[STATE] == IDLE:
             raise TaskEnded("the task has ended, so it can exchange no more messages")
 
     def _fetch(self, timeout: float | None) -> None:
         channel = self._channel
         self._check()
-        readable = channel.link.readable(0 if channel.inbox else timeout)
+        if timeout != 0 and not channel.inbox:
+            channel.link.readable(timeout)
         with channel.shielded(), channel.lock:
-            if readable:
+            self._check()  # a thread may outlast its task, and then the link is the loop's
+            if channel.link.readable():
                 channel.inbox += channel.link.read()
             # An evaluator is sent one task at a time, so all that follows is for this one.
             while channel.inbox:
