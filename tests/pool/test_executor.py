@@ -282,3 +282,24 @@ def test_progress_is_shown_on_standard_error(where, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert "1,234/1,234 tasks" in err.splitlines()[-1]
+
+
+def test_cancel_runs_the_callbacks_before_it_returns(tmp_path):
+    with skerry.Pool(1) as pool:
+        pool.submit(hold, tmp_path / "gate")
+        future, called = pool.submit(int), []
+        future.add_done_callback(called.append)
+        outcome = future.cancel(), list(called)
+        (tmp_path / "gate").touch()
+    assert outcome == (True, [future])
+
+
+def test_a_finalizer_may_cancel_a_future_while_another_gets_its_condition(tmp_path, monkeypatch):
+    with skerry.Pool(1) as pool:
+        first, second = pool.submit(hold, tmp_path / "gate"), pool.submit(int)
+        with monkeypatch.context() as patch:
+            make = threading.Condition
+            patch.setattr(threading, "Condition", lambda: second.cancel() and make())
+            first.add_done_callback(id)
+        (tmp_path / "gate").touch()
+    assert second.cancelled()

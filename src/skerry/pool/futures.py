@@ -9,9 +9,6 @@ from skerry.driver import Call, TaskQueue
 
 T = TypeVar("T")
 
-# Orders a future's completion with the making of its condition.
-_observing = threading.Lock()
-
 
 class Future(concurrent.futures.Future[T]):
     """The standard future's condition costs as much as a whole task, so this one makes it only
@@ -20,18 +17,21 @@ class Future(concurrent.futures.Future[T]):
     _state = PENDING
     _result: Any = None
     _exception: BaseException | None = None
-    _observed: threading.Condition | None = None
 
     def __init__(self, queue: TaskQueue) -> None:
         self._queue = queue
 
     @property
     def _condition(self) -> threading.Condition:  # type: ignore[override]
-        with _observing:
-            if self._observed is None:
-                self._waiters, self._done_callbacks = [], []  # type: ignore[var-annotated]
-                self._observed = threading.Condition()
-            return self._observed
+        # No lock guards this, since a finalizer may run here and finish another future.
+        own = vars(self)
+        if "_observed" not in own:
+            own.setdefault("_waiters", [])
+            own.setdefault("_done_callbacks", [])
+            own.setdefault("_observed", threading.Condition())
+        if state := own.setdefault("_unobserved_end", None):  # `_settle` came first
+            self._state = state
+        return own["_observed"]  # type: ignore[no-any-return]
 
     def done(self) -> bool:
         return self._state is FINISHED or self._state is CANCELLED_AND_NOTIFIED
@@ -61,8 +61,10 @@ class Future(concurrent.futures.Future[T]):
         if not self.done():
             queue = self._queue
             with queue.holding_back() if self._state is RUNNING else queue.board:
-                self._cancel_if_pending()
+                callbacks = self._state is PENDING and self._settle(CANCELLED_AND_NOTIFIED)
                 queue.sweep()
+            if callbacks:
+                self._invoke_callbacks()  # type: ignore[attr-defined]
         return self.cancelled()
 
     def _cancel_if_pending(self) -> None:
@@ -81,21 +83,25 @@ class Future(concurrent.futures.Future[T]):
                 raise concurrent.futures.CancelledError
 
     def _finish(self, state: str, result: Any, error: BaseException | None) -> None:
-        with _observing:
-            if self._observed is None:
-                self._result, self._exception, self._state = result, error, state
-                return
-        with self._observed:
-            self._result, self._exception, self._state = result, error, state
+        self._result, self._exception = result, error
+        if self._settle(state):
+            self._queue.board.on_loop(self._invoke_callbacks)  # type: ignore[attr-defined]
+
+    def _settle(self, state: str) -> bool:
+        """Returns whether there are callbacks to run."""
+        if self.__dict__.setdefault("_unobserved_end", state):
+            self._state = state
+            return False
+        with self._condition:
+            self._state = state
             for waiter in self._waiters:
                 if state is not FINISHED:
                     waiter.add_cancelled(self)
-                elif error is None:
+                elif self._exception is None:
                     waiter.add_result(self)
                 else:
                     waiter.add_exception(self)
-        if self._done_callbacks:
-            self._queue.board.on_loop(self._invoke_callbacks)  # type: ignore[attr-defined]
+        return bool(self._done_callbacks)  # type: ignore[attr-defined]
 
 
 class Submission(Call):
