@@ -303,3 +303,12 @@ def test_a_finalizer_may_cancel_a_future_while_another_gets_its_condition(tmp_pa
             first.add_done_callback(id)
         (tmp_path / "gate").touch()
     assert second.cancelled()
+
+
+def test_a_pool_that_cannot_grow_breaks_instead_of_hanging(tmp_path, monkeypatch):
+    with skerry.Pool(1, min_workers=0) as pool:
+        (tmp_path / "gone").mkdir()
+        monkeypatch.chdir(tmp_path / "gone")
+        (tmp_path / "gone").rmdir()
+        with pytest.raises(concurrent.futures.BrokenExecutor, match="FileNotFoundError"):
+            pool.submit(int).result(30)

@@ -126,7 +126,11 @@ class Crew:
         present = len(self.driver.evaluators)
         wanted = min(max(self.queue.demand, 0 if self._draining else self.least), self.most)
         if wanted > present:
-            self._request(wanted - present)
+            try:
+                self._request(wanted - present)
+            except Exception as error:
+                if not present:  # or else they carry on, and it tries again when one ends
+                    self.break_down("it could not get a worker", summarize(error), "", error)
         if max(wanted, present) == self.most:
             self.may_grow = False
 
