@@ -5,11 +5,13 @@ import operator
 import os
 import threading
 
-import numpy as np
+import numpy as npimport weakref
+
 import pytest
 from support import echo, hold, hold_gil, holders, note, notes, wait_until
 
 import skerry
+from skerry.pool.mapping import Segment
 
 
 @pytest.mark.parametrize("chunksize", [None, 1, 7])
@@ -173,3 +175,31 @@ def test_a_put_value_goes_to_each_worker_once(pool, tmp_path):
     assert pool.submit(lambda: handle.data).result() == [5, 6]
     events = notes(tmp_path / "log")
     assert len(events) == len(set(events)) <= 3
+
+
+@pytest.mark.parametrize("chunksize", [None, 4])
+def test_each_item_is_captured_as_it_is_drawn(pool, chunksize):
+    def rows():
+        yield "plain"
+        row = []
+        for i in range(20):
+            row[:] = [i]
+            yield row
+
+    expected = ["plain", *([i] for i in range(20))]
+    assert list(pool.map(lambda row: row, rows(), chunksize=chunksize)) == expected
+    assert list(pool.map(lambda _, row: row, range(99), rows(), chunksize=chunksize)) == expected
+
+
+def test_one_large_string_does_not_make_its_neighbours_travel_singly(pool, monkeypatch):
+    sent, encode = [], Segment.encode
+    monkeypatch.setattr(Segment, "encode", lambda *args: sent.append(1) or encode(*args))
+    assert sum(pool.map(len, ["a"] * 60_000 + ["a" * (1 << 20)])) == 60_000 + (1 << 20)
+    assert len(sent) < 6000
+
+
+def test_results_that_were_yielded_are_not_kept(pool):
+    for result in pool.map(lambda i: {i}, range(50), chunksize=10):
+        reference = weakref.ref(result)
+        del result
+        assert reference() is None

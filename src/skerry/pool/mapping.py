@@ -8,8 +8,8 @@ import concurrent.futures
 import pickle
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
 from typing import Any, Self
 
 from skerry.driver import Job, TaskQueue
@@ -50,6 +50,7 @@ class Mapping:
         self._ahead = buffersize * (chunksize or 1) if buffersize else sys.maxsize
         self._single = len(iterables) == 1
         self._input = iter(iterables[0]) if self._single else zip(*iterables, strict=False)
+        self._all_plain = all(type(each) in (range, str, bytes) for each in iterables)
         self._exhausted = False
         self._yielded = 0
         self._snapshot: Snapshot = {}
@@ -81,7 +82,8 @@ class Mapping:
                 if not isinstance(run, list):
                     raise run
                 self._yielded += len(run)
-                yield from run
+                run.reverse()  # popped as they go, so that only the caller keeps them alive
+                yield from map(list.pop, repeat(run, len(run)))
                 self._take_input()
         finally:
             run = []  # or a raised error would keep this frame, and it the error
@@ -115,27 +117,45 @@ class Mapping:
             if not self._queue.wait_for_room(self._time_left()):
                 raise TimeoutError
             began, size = time.monotonic(), min(self._segment_size, room)
-            items = list(islice(self._input, size))
-            self._exhausted = len(items) < size
-            if items:
-                self._capture([items] if self._single else list(zip(*items, strict=True)))
-                self._queue.board.poll()  # keep the workers fed, however long the input is
+            goal = self.read + size
+            self._capture(islice(self._input, size))
+            self._exhausted |= self.read < goal
+            self._queue.board.poll()  # keep the workers fed, however long the input is
             # A slow source's items must not wait for each other.
             quick = time.monotonic() - began < _SEGMENT_SECONDS
             size = self._segment_size * 2 if quick else self._segment_size // 2
             least = self.piece or 1
             self._segment_size = max(min(size, _MAX_SEGMENT) // least * least, least)
 
-    def _capture(self, columns: Sequence[Sequence[Any]]) -> None:
-        kinds = [set(map(type, column)) for column in columns]
-        if all(each <= PLAIN for each in kinds):
-            task_bytes = sum(
-                _NUMBER_BYTES if each <= _NUMBERS else max(map(sys.getsizeof, column))
-                for column, each in zip(columns, kinds, strict=True)
-            )
-            return self._enqueue(columns, [], len(columns[0]), task_bytes)
+    def _capture(self, items: Iterator[Any]) -> None:
+        """An item that can change is pickled before the next is drawn, which might change it."""
+        plain = list(items) if self._all_plain else []
+        for item in items:
+            if type(item) in PLAIN if self._single else PLAIN.issuperset(map(type, item)):
+                plain.append(item)
+            else:
+                rest = chain([item], items)
+                if plain and not self.piece:
+                    self._capture_columns(plain)
+                else:  # a chunk of the user's size is not cut short
+                    rest = chain(plain, rest)
+                return self._capture_rows(zip(rest) if self._single else rest)
+        if plain:
+            self._capture_columns(plain)
+
+    def _capture_columns(self, items: list[Any]) -> None:
+        columns: Sequence[Sequence[Any]] = [items] if self._single else [*zip(*items, strict=True)]
+        task_bytes = sum(
+            _NUMBER_BYTES
+            if _NUMBERS.issuperset(map(type, column))
+            else sum(map(sys.getsizeof, column)) // len(items)
+            for column in columns
+        )
+        self._enqueue(columns, [], len(items), task_bytes)
+
+    def _capture_rows(self, items: Iterator[tuple[Any, ...]]) -> None:
         rows: list[Pickled] = []
-        for row in zip(*columns, strict=True):
+        for row in items:
             try:
                 rows.append(self._queue.mirror.complete(dumps_arguments(row), self._snapshot))
             except Exception as cause:
