@@ -288,3 +288,11 @@ async def test_a_thread_that_outlasts_its_task_cannot_take_the_next(driver):
         for i in range(100):
             await evaluator.run(leave_a_listener)
             assert await evaluator.run(abs, i) == i
+
+
+@driven
+async def test_waiting_for_a_busy_driver_is_not_the_tasks_time(driver):
+    [evaluator] = await driver.request(1, task_timeout=0.5)
+    task = evaluator.run(bytes, 5 << 20)
+    time.sleep(1.2)  # the driver computes
+    assert len(await task) == 5 << 20

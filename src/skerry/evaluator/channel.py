@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from skerry.evaluator.slate import IDLE, STATE
+from skerry.evaluator.slate import IDLE, SENDING, STATE
 from skerry.wire import frames
 from skerry.wire.frames import Bytes, Frame
 from skerry.wire.link import Link
@@ -29,7 +29,12 @@ class Channel:
         self, kind: int, ticket: int, a: int, b: int, body: bytes, buffers: Sequence[Bytes] = ()
     ) -> None:
         """The caller holds the lock."""
-        self.link.send(frames.encode(kind, ticket, a, b, body, buffers))
+        slate, state = self.slate, self.slate[STATE]
+        try:
+            slate[STATE] = IDLE if state == IDLE else SENDING
+            self.link.send(frames.encode(kind, ticket, a, b, body, buffers))
+        finally:
+            slate[STATE] = state
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ STATE: Final = 2
 IDLE: Final = 0
 IN_TASK: Final = 1
 IN_SETUP: Final = 2  # opening or closing a context, which no time limit covers
+SENDING: Final = 3  # in either, and perhaps waiting for a busy driver, which is not the task's time
 
 # Python has no memory fence, so the supervisor waits this long between its write and its read.
 FENCE_SECONDS: Final = 0.0005
