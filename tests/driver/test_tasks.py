@@ -296,3 +296,16 @@ async def test_waiting_for_a_busy_driver_is_not_the_tasks_time(driver):
     task = evaluator.run(bytes, 5 << 20)
     time.sleep(1.2)  # the driver computes
     assert len(await task) == 5 << 20
+
+
+@driven
+async def test_messages_that_are_read_as_events_do_not_pile_up(driver):
+    [evaluator] = await driver.request(1)
+    stream = driver.events()
+    task = evaluator.run(lambda: [skerry.current_task().send(i) for i in range(300)])
+    async for event in stream:
+        if isinstance(event, skerry.events.TaskCompleted):
+            break
+    with pytest.raises(skerry.SkerryError, match="first 200 messages"):
+        await task.receive()
+    assert await task.receive() == 200

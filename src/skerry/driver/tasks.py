@@ -9,7 +9,14 @@ from skerry.driver import events
 from skerry.driver.jobs import Call, Unloadable
 from skerry.driver.line import Line
 from skerry.driver.queue import copy_of
-from skerry.model.errors import SerializationError, Suspended, TaskEnded, TaskError, summarize
+from skerry.model.errors import (
+    SerializationError,
+    SkerryError,
+    Suspended,
+    TaskEnded,
+    TaskError,
+    summarize,
+)
 from skerry.wire import frames
 from skerry.wire.frames import Bytes
 from skerry.wire.pickling import Pickled, Shared, dumps_arguments
@@ -18,6 +25,8 @@ if TYPE_CHECKING:
     from skerry.driver.handles import Context, Evaluator
 
 T = TypeVar("T")
+
+MAX_KEPT_AFTER_EVENTS = 100  # messages, for a `receive` that has not been called and may never be
 
 
 class Task(asyncio.Future[T]):
@@ -32,7 +41,8 @@ class Task(asyncio.Future[T]):
         self._needs: list[Shared[Any]] = []  # kept, since the task may read a message much later
         self._inbox: deque[Any] = deque()
         self._arrived: asyncio.Event | None = None
-        self._suspending = False
+        self._suspending = self._receiving = False
+        self._dropped = 0
 
     def __repr__(self) -> str:
         state = "cancelled" if self.cancelled() else "done" if self.done() else "not done"
@@ -51,6 +61,13 @@ class Task(asyncio.Future[T]):
 
     async def receive(self) -> Any:
         """The task's next message. With none left, raises the task's error or `TaskEnded`."""
+        self._receiving = True
+        if dropped := self._dropped:
+            self._dropped = 0
+            raise SkerryError(
+                f"the first {dropped:,} messages of task {self.name} went only to driver.events()",
+                fix="begin to receive sooner, or read them there",
+            )
         while not self._inbox:
             if self.done():
                 if not self.cancelled():
@@ -152,8 +169,11 @@ class TaskCall(Call):
         task, message = self.task, self.load(body, buffers)
         task._inbox.append(message)
         task._wake_receivers()
-        if type(message) is not Unloadable:
-            task._tenant.around.bulletin.publish(events.TaskMessage(task, message))
+        publish = task._tenant.around.bulletin.publish
+        heard = type(message) is not Unloadable and publish(events.TaskMessage(task, message))
+        if heard and not task._receiving and len(task._inbox) > MAX_KEPT_AFTER_EVENTS:
+            task._inbox.popleft()
+            task._dropped += 1
 
     def succeed(self, value: Any) -> None:
         self.task._succeed(value)
