@@ -25,6 +25,8 @@ SLEEPERS = """
         "with skerry.Pool(3) as pool: list(pool.map(sleep, range(100)))",
         "with skerry.Pool(3) as pool: pool.map(sleep, range(100))",
         "pool = skerry.Pool(3); [f.result() for f in [pool.submit(sleep, i) for i in range(100)]]",
+        "pool = skerry.Pool(3)\n    try: list(pool.map(sleep, range(100)))\n"
+        "    except KeyboardInterrupt: pool.shutdown(cancel_futures=True); raise",
     ],
 )
 def test_one_ctrl_c_ends_everything(python, use, tmp_path, survivors):
@@ -172,3 +174,20 @@ def test_an_environment_that_is_not_utf8_arrives_unchanged(monkeypatch):
     with skerry.Pool(1) as pool:
         assert pool.submit(os.getenvb, b"ODD").result() == b"\xff\xfe"
         assert pool.submit(echo, "\udcff").result() == "\udcff"
+
+
+def test_a_fork_of_the_caller_does_not_keep_workers_from_ending_cleanly(output_of):
+    assert (
+        output_of(
+            """
+        import atexit, os, signal, skerry
+        with skerry.Pool(1) as pool:
+            pool.submit(lambda: atexit.register(print, "clean") and None).result()
+            if (copy := os.fork()) == 0:
+                signal.pause()
+        os.kill(copy, signal.SIGKILL)
+        """,
+            env=os.environ | {"PYTHONWARNINGS": "ignore"},
+        )
+        == "clean\n"
+    )

@@ -1,6 +1,8 @@
 """The driver's end of one worker's link."""
 
 import codecs
+import contextlib
+import socket
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -96,4 +98,6 @@ class Line(Lane):
         if self.connected:
             self.connected = False
             self._board.unwatch(self._link.fileno())
+            with contextlib.suppress(OSError):  # a fork of the caller may hold the socket open
+                self._link.socket.shutdown(socket.SHUT_RDWR)
             self._link.close()

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -136,7 +137,10 @@ class Pool(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         try:
-            self._desk.close(cancel=cancel_futures)
+            if cancel_futures and isinstance(sys.exception(), KeyboardInterrupt):
+                self._desk.terminate()  # as Ctrl-C would have, if it could reach the workers
+            else:
+                self._desk.close(cancel=cancel_futures)
             if wait:
                 self._crew.join()
         except KeyboardInterrupt:
