@@ -309,3 +309,14 @@ async def test_messages_that_are_read_as_events_do_not_pile_up(driver):
     with pytest.raises(skerry.SkerryError, match="first 200 messages"):
         await task.receive()
     assert await task.receive() == 200
+
+
+@driven
+async def test_misused_handles_name_the_mistake(driver):
+    request = driver.request(1)
+    with pytest.raises(skerry.UsageError, match=r"await driver\.request"):
+        list(request)
+    [evaluator] = await request
+    for handle in request, evaluator, await evaluator.context(list), evaluator.run(int):
+        with pytest.raises(skerry.SerializationError, match=f"{type(handle).__name__} handles"):
+            await evaluator.run(id, handle)

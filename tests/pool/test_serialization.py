@@ -216,3 +216,15 @@ def test_a_frozen_exception_arrives_and_harms_no_other_task(pool):
     assert error == Frozen(3)
     assert "Traceback" in str(error.__cause__)
     assert pool.submit(echo, 1).result() == 1
+
+
+def test_a_managers_queue_works_and_a_bare_one_says_to_use_that(output_of):
+    output_of("""
+        import multiprocessing, skerry
+        forking = multiprocessing.get_context("fork")
+        with forking.Manager() as manager, skerry.Pool(1) as pool:
+            pool.submit(lambda queue: queue.put(2), queue := manager.Queue()).result()
+            assert queue.get() == 2
+            for bare in forking.Queue(), forking.Lock():
+                assert "Manager()" in str(pool.submit(id, bare).exception())
+    """)

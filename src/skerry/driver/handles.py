@@ -3,11 +3,11 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Coroutine
-from typing import Any, Self, TypeVar, overload
+from typing import Any, NoReturn, Self, TypeVar, overload
 
 from skerry.core import effects
 from skerry.driver import events
-from skerry.driver.jobs import Call
+from skerry.driver.jobs import Call, Handle
 from skerry.driver.queue import copy_of
 from skerry.driver.tasks import Task, TaskCall, set_error
 from skerry.driver.tenant import WorkerTenant
@@ -30,7 +30,7 @@ T = TypeVar("T")
 _context_numbers = itertools.count(1)
 
 
-class Evaluator:
+class Evaluator(Handle):
     """A worker in a container. It runs one task at a time, in the order given.
 
     With `replace=True` the handle stays the same when its container is replaced.
@@ -192,7 +192,7 @@ class Evaluator:
                     self._tenant.dismiss()
 
 
-class Context:
+class Context(Handle):
     """State in a worker. It is passed as the first argument to what runs on it."""
 
     def __init__(self, evaluator: Evaluator, parent: "Context | None") -> None:
@@ -356,7 +356,7 @@ class _Closing(Call):
         return None if self.closed.done() else set_error(self.closed, error, heard=heard)
 
 
-class Request(asyncio.Future[list[Evaluator]]):
+class Request(Handle, asyncio.Future[list[Evaluator]]):
     """Await it for the evaluators, once all have started. Cancelling it gives them back."""
 
     def __init__(self, tenants: list[WorkerTenant]) -> None:
@@ -364,6 +364,11 @@ class Request(asyncio.Future[list[Evaluator]]):
         self.evaluators = [Evaluator(tenant, self) for tenant in tenants]
         self._awaited = set(self.evaluators)
         self._settle(None)
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError(
+            "a request is not yet its evaluators", fix="write `await driver.request(...)`"
+        )
 
     @property
     def reason(self) -> str | None:

@@ -50,6 +50,16 @@ class Job(Work):
             return Unloadable(error)
 
 
+class Handle:
+    """What the driver holds for something in the cluster."""
+
+    def __reduce__(self) -> str:
+        raise pickle.PicklingError(
+            f"{type(self).__name__} handles work only in the driver, so pass the task what it "
+            "needs from one, such as evaluator.index or an awaited result, or use context.run"
+        )
+
+
 class Unloadable:
     def __init__(self, error: Exception) -> None:
         self.error = error
@@ -65,9 +75,9 @@ class Call(Job):
     def __init__(self, function: Shared[Any], arguments: Pickled) -> None:
         self.function = function
         self.body, self.buffers, self.needs, _ = arguments
-        self.count = 1
-        self.task_bytes = len(self.body) + (sum(map(len, self.buffers)) if self.buffers else 0)
-        self.crashes = self.interruptions = self.ticket = 0
+        Work.__init__(
+            self, 1, len(self.body) + (sum(map(len, self.buffers)) if self.buffers else 0)
+        )
 
     def encode(self, line: "Line") -> list[Bytes]:
         number = self.function.number
@@ -75,10 +85,10 @@ class Call(Job):
 
 
 def unsendable(name: str, part: str, cause: Exception) -> SerializationError:
-    error = SerializationError(
-        f"the {part} of task {name} could not be pickled",
-        why=summarize(cause),
-        fix="create that object in the task, an initializer or a context",
-    )
+    why, fix = summarize(cause), "create that object in the task, an initializer or a context"
+    if "through inheritance" in why:  # multiprocessing's words for its queues, locks and values
+        fix = "workers inherit nothing, so use one from multiprocessing.Manager() instead"
+    what = f"the {part} of task {name} could not be pickled"
+    error = SerializationError(what, why=why, fix=fix)
     error.__cause__ = cause
     return error

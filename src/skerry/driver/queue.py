@@ -95,10 +95,14 @@ class TaskQueue:
 
     def wait_for_room(self, timeout: float | None = None) -> bool:
         """Block while the backlog's arguments take more than MAX_BACKLOG_BYTES."""
-        dispatcher = self.dispatcher
-        return get_ident() == self.board.loop_thread or self.board.wait(
-            lambda: dispatcher.waiting_bytes <= MAX_BACKLOG_BYTES, timeout
+        return (
+            self._has_room()
+            or get_ident() == self.board.loop_thread
+            or self.board.wait(self._has_room, timeout)
         )
+
+    def _has_room(self) -> bool:
+        return self.dispatcher.waiting_bytes <= MAX_BACKLOG_BYTES
 
     @contextlib.contextmanager
     def holding_back(self) -> Iterator[None]:

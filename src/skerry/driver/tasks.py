@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from skerry.driver import events
-from skerry.driver.jobs import Call, Unloadable
+from skerry.driver.jobs import Call, Handle, Unloadable
 from skerry.driver.line import Line
 from skerry.driver.queue import copy_of
 from skerry.model.errors import (
@@ -29,7 +29,7 @@ T = TypeVar("T")
 MAX_KEPT_AFTER_EVENTS = 100  # messages, for a `receive` that has not been called and may never be
 
 
-class Task(asyncio.Future[T]):
+class Task(Handle, asyncio.Future[T]):
     """Await it for the task's result. It is a future, so `gather` and `wait` take it."""
 
     def __init__(self, name: str, evaluator: "Evaluator", context: "Context | None") -> None:

@@ -5,7 +5,7 @@ from concurrent.futures._base import FINISHED
 from typing import Any, TypeVar
 
 from skerry.driver import Job
-from skerry.driver.queue import MAX_BACKLOG_BYTES, copy_of
+from skerry.driver.queue import copy_of
 from skerry.model.errors import SerializationError
 from skerry.pool.crew import Crew
 from skerry.pool.futures import Future, Submission
@@ -33,8 +33,7 @@ class Desk:
             return future
         job.future = future
         self._add(job)
-        if queue.dispatcher.waiting_bytes > MAX_BACKLOG_BYTES:
-            queue.wait_for_room()
+        queue.wait_for_room()
         return future
 
     def map(
