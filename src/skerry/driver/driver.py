@@ -17,7 +17,7 @@ from skerry.driver.console import Waits, log
 from skerry.driver.engine import Engine
 from skerry.driver.events import Bulletin, EventStream
 from skerry.driver.handles import Evaluator, Request
-from skerry.driver.jobs import Job
+from skerry.driver.jobs import Handle, Job
 from skerry.driver.queue import TaskQueue
 from skerry.driver.switchboard import Switchboard
 from skerry.driver.tenant import Surroundings, WorkerTenant, caller_program, worker_env
@@ -32,7 +32,7 @@ T = TypeVar("T")
 _SLOW_CLOSE_SECONDS = 5.0
 
 
-class Driver:
+class Driver(Handle):
     """Get one from `skerry.run`, or with `async with skerry.Driver(cluster) as driver`.
 
     An evaluator whose host has not answered for `lost_after` seconds is taken to be lost.
