@@ -191,3 +191,19 @@ def test_a_fork_of_the_caller_does_not_keep_workers_from_ending_cleanly(output_o
         )
         == "clean\n"
     )
+
+
+def test_log_records_reach_the_callers_handlers_once(output_of):
+    lines = output_of("""
+        import logging, sys, skerry
+        logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(name)s %(message)s")
+        def work():
+            logging.getLogger("app").debug("hidden")
+            logging.getLogger("app").info("seen %s", [1])
+            logging.getLogger("own").addHandler(logging.StreamHandler(sys.stdout))
+            logging.getLogger("own").info("once")
+            logging.error("failed", exc_info=KeyError(2))
+        with skerry.Pool(1) as pool:
+            pool.submit(work)
+    """).splitlines()
+    assert lines == ["app seen [1]", "once", "root failed", "KeyError: 2"]

@@ -13,7 +13,7 @@ from skerry.driver.line import Line, Owner
 from skerry.driver.switchboard import Switchboard
 from skerry.model.errors import EvaluatorLost, TaskTimeout
 from skerry.model.exits import Cause, Exit
-from skerry.wire import failures, frames
+from skerry.wire import failures, frames, logs
 from skerry.wire.frames import FAILURE, RESULT, Frame
 from skerry.wire.functions import Functions, name_of
 from skerry.wire.link import Link
@@ -143,6 +143,8 @@ class TaskQueue:
         with self.board:
             line = Line(link, host, owner, self.board, self._serve, self._tasks_per_worker)
             self.dispatcher.join(line, setup)
+            if levels := logs.levels():
+                line.send(frames.encode(frames.LOG, 0, 0, 0, levels))
             self._send(line, setup)
             self._dispatch()
             self.board.announce()
@@ -198,6 +200,8 @@ class TaskQueue:
         kind, ticket, a, b, body, buffers = frame
         if kind == frames.OUTPUT:
             line.show(a, body)
+        elif kind == frames.LOG:
+            logs.handle(body)
         elif kind == frames.SKIPPED:
             self.dispatcher.take_back(line, ticket, a)
         elif kind == frames.MESSAGE:

@@ -36,6 +36,20 @@ class Channel:
         finally:
             slate[STATE] = state
 
+    def offer(self, kind: int, a: int, body: bytes) -> bool:
+        """Send, from any thread, if a task is running and the link is free."""
+        with self.shielded():
+            if not self.forked and self.lock.acquire(blocking=False):
+                try:
+                    if self.slate[STATE] != IDLE:
+                        self.send(kind, 0, a, 0, body)
+                        return True
+                except OSError:
+                    pass
+                finally:
+                    self.lock.release()
+        return False
+
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
         """Keep a cancellation from interrupting the block."""
@@ -77,15 +91,6 @@ class _Output(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        channel = self._channel
-        with channel.shielded():
-            if not channel.forked and channel.lock.acquire(blocking=False):
-                try:
-                    if channel.slate[STATE] != IDLE:
-                        channel.send(frames.OUTPUT, 0, self._number, 0, bytes(data))
-                        return len(data)
-                except OSError:
-                    pass
-                finally:
-                    channel.lock.release()
+        if self._channel.offer(frames.OUTPUT, self._number, bytes(data)):
+            return len(data)
         return os.write(self._number, data)

@@ -17,7 +17,7 @@ from skerry.evaluator.contexts import Contexts
 from skerry.evaluator.courier import Courier
 from skerry.evaluator.slate import IDLE, IN_SETUP, IN_TASK, INTERRUPT_SIGNAL, REVOKED, STATE, TICKET
 from skerry.model.errors import Cancelled, SerializationError, summarize
-from skerry.wire import failures, frames, received
+from skerry.wire import failures, frames, logs, received
 from skerry.wire.frames import CALL, CHUNK, FAILURE, LARGE_BYTES, RESULT, ROWS, Bytes, Frame
 from skerry.wire.handshake import Dialler
 from skerry.wire.messages import Start
@@ -85,6 +85,8 @@ class Worker:
                 slate[STATE] = IDLE
         elif kind in (CHUNK, ROWS):
             self._run_chunk(kind, ticket, a, body)
+        elif kind == frames.LOG:
+            logs.forward(body, lambda record: self._channel.offer(frames.LOG, 0, record))
         else:  # which drops a message for a task that has ended
             received.take(frame)
 

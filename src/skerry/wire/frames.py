@@ -34,6 +34,7 @@ SKIPPED: Final = 15  # the last ticket that will not run
 OUTPUT: Final = 16  # file descriptor; the body is UTF-8
 # Either way.
 MESSAGE: Final = 17
+LOG: Final = 18  # the body is the caller's levels, or a task's record
 
 LARGE_BYTES: Final = 256 << 10
 HANDSHAKE_LIMIT_BYTES: Final = 16 << 10
