@@ -240,8 +240,7 @@ def test_a_pool_does_not_shrink_below_min_workers(monkeypatch, tmp_path):
 
 
 def test_submit_waits_while_the_backlog_is_too_large(monkeypatch, tmp_path):
-    for module in "pool.desk", "driver.queue":
-        monkeypatch.setattr(f"skerry.{module}.MAX_BACKLOG_BYTES", 2500)
+    monkeypatch.setattr("skerry.driver.queue.MAX_BACKLOG_BYTES", 2500)
     futures = []
     with skerry.Pool(1) as pool:
         pool.submit(hold, tmp_path / "gate")
@@ -310,5 +309,5 @@ def test_a_pool_that_cannot_grow_breaks_instead_of_hanging(tmp_path, monkeypatch
         (tmp_path / "gone").mkdir()
         monkeypatch.chdir(tmp_path / "gone")
         (tmp_path / "gone").rmdir()
-        with pytest.raises(concurrent.futures.BrokenExecutor, match="FileNotFoundError"):
+        with pytest.raises(BrokenProcessPool, match="FileNotFoundError"):
             pool.submit(int).result(30)

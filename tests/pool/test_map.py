@@ -4,9 +4,9 @@ import itertools
 import operator
 import os
 import threading
+import weakref
 
-import numpy as npimport weakref
-
+import numpy as np
 import pytest
 from support import echo, hold, hold_gil, holders, note, notes, wait_until
 

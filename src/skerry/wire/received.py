@@ -112,7 +112,8 @@ def enter(scope: int) -> None:
 def _bind(key: Key, number: int, index: int) -> None:
     if isinstance(key, int):
         fill, state = load(number)[index]
-        return fill(load(key), state)
+        fill(load(key), state)
+        return
     home, name = namespace(key[0]), key[1]
     if name in home and key not in _applied:  # a task set it in a way that no code showed
         return
