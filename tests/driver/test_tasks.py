@@ -320,3 +320,14 @@ async def test_misused_handles_name_the_mistake(driver):
     for handle in request, evaluator, await evaluator.context(list), evaluator.run(int):
         with pytest.raises(skerry.SerializationError, match=f"{type(handle).__name__} handles"):
             await evaluator.run(id, handle)
+
+
+@driven
+async def test_a_task_that_keeps_sending_still_runs_out_of_time(driver):
+    def chatter():
+        while True:
+            skerry.current_task().send(None)
+
+    [evaluator] = await driver.request(1, task_timeout=0.5)
+    with pytest.raises(skerry.TaskTimeout):
+        await evaluator.run(chatter)

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING
 from skerry import processes
 from skerry.evaluator.child import MARK, Child, Stream
 from skerry.evaluator.reactor import Reactor
-from skerry.evaluator.slate import FENCE_SECONDS, IN_TASK, INTERRUPT_SIGNAL, REVOKED, STATE, TICKET
+from skerry.evaluator.slate import (
+    FENCE_SECONDS,
+    IN_TASK,
+    INTERRUPT_SIGNAL,
+    REVOKED,
+    SENDING,
+    STATE,
+    TICKET,
+)
 from skerry.model.exits import Cause, Exit
 from skerry.model.resources import format_memory
 from skerry.wire import messages
@@ -93,7 +101,7 @@ class Supervisor:
                     if child := self._children.get(container):
                         child.slate[REVOKED] = ticket
                         self._reactor.after(FENCE_SECONDS, self._interrupt, child, ticket)
-                        self._reactor.after(grace_seconds, self._insist, child, ticket)
+                        self._insist(child, ticket, grace_seconds)
                 case _:
                     raise ProtocolError(f"a supervisor cannot take {type(message).__name__}")
 
@@ -175,8 +183,13 @@ class Supervisor:
         if child.running(ticket):
             processes.send(os.kill, child.pid, INTERRUPT_SIGNAL)
 
-    def _insist(self, child: Child, ticket: int) -> None:
-        if child.running(ticket):
+    def _insist(self, child: Child, ticket: int, seconds: float) -> None:
+        if seconds > 0:
+            spent = (
+                0 if child.running(ticket) and child.slate[STATE] == SENDING else _PATROL_SECONDS
+            )
+            self._reactor.after(_PATROL_SECONDS, self._insist, child, ticket, seconds - spent)
+        elif child.running(ticket):
             child.kill(Exit(Cause.STOPPED, "was killed, since a cancelled task would not end"))
 
     def _patrol(self) -> None:
@@ -196,7 +209,9 @@ class Supervisor:
 
     def _check_time(self, child: Child) -> None:
         limit, ticket, now = child.start.program.task_timeout, child.slate[TICKET], time.monotonic()
-        if ticket != child.watched[0] or child.slate[STATE] != IN_TASK:
+        if ticket == child.watched[0] and child.slate[STATE] == SENDING:
+            child.watched = (ticket, child.watched[1] + _PATROL_SECONDS)
+        elif ticket != child.watched[0] or child.slate[STATE] != IN_TASK:
             child.watched = (ticket, now)
         elif limit and now - child.watched[1] >= limit:
             detail = f"was killed, since a task ran past its limit of {limit:g} s"
