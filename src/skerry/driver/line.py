@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import socket
 import weakref
 from collections.abc import Callable, Iterable
@@ -42,7 +43,7 @@ class Line(Lane):
         self.forgotten: list[int] = []
         self.connected = True
         self._link, self._board = link, board
-        self._serve = lambda: serve(self)
+        self._serve = functools.partial(serve, self)
         self._congested = False
         self._decoders = {n: codecs.getincrementaldecoder("utf-8")("replace") for n in (1, 2)}
         link.decoder.limit_bytes = frames.TASK_LIMIT_BYTES

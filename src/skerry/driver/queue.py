@@ -216,8 +216,9 @@ class TaskQueue:
                 _unbox(job, pickle.loads(body))
 
     def _dispatch(self) -> None:
-        while not self._pauses and (assigned := self.dispatcher.assign()):
-            line, batch = cast(tuple[Line, list[Job]], assigned)
+        dispatcher = self.dispatcher
+        while dispatcher.backlog and not self._pauses and (assigned := dispatcher.assign()):
+            line, batch = cast("tuple[Line, list[Job]]", assigned)  # quoted, it costs nothing
             self._send(line, batch)
             if line.load > 1 and not self._watching_stalls:
                 self._watching_stalls = True

@@ -2,6 +2,7 @@
 
 import _signal  # `signal` wraps every handler in an enum, at ten times the cost
 import signal
+from _signal import getsignal
 from collections.abc import Callable
 from time import monotonic
 from types import FrameType
@@ -27,9 +28,9 @@ class _Signals:
         if not self._depth:
             if (now := monotonic()) > self._survey_at:
                 self._survey_at = now + _SURVEY_SECONDS
-                self._watched = (*_USUAL, *(n for n in _OTHERS if callable(_signal.getsignal(n))))
+                self._watched = (*_USUAL, *(n for n in _OTHERS if callable(getsignal(n))))
             for number in self._watched:
-                if callable(handler := _signal.getsignal(number)) and handler is not self._stand_in:
+                if callable(handler := getsignal(number)) and handler is not self._stand_in:
                     self._handlers[number] = handler
                     _signal.signal(number, self._stand_in)
         self._depth += 1
@@ -41,7 +42,7 @@ class _Signals:
         try:
             self._depth = 0
             for number, handler in self._handlers.items():
-                if _signal.getsignal(number) is self._stand_in:
+                if getsignal(number) is self._stand_in:
                     _signal.signal(number, handler)
         finally:
             if self._arrived:

@@ -33,6 +33,7 @@ class Switchboard:
         self._main_thread = threading.main_thread().ident
         self._lock = threading.RLock()
         self._depth = 0
+        self._on_main = False  # whether the thread that holds the lock is the main one
         self._selector = selectors.DefaultSelector()
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._woken, False)
@@ -46,9 +47,10 @@ class Switchboard:
         self._resume()
 
     def __enter__(self) -> None:
-        if get_ident() == self._main_thread:
+        if on_main := get_ident() == self._main_thread:
             signals.hold()
         self._lock.acquire()
+        self._on_main = on_main
         self._depth += 1
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -57,8 +59,9 @@ class Switchboard:
                 self._on_fault(error)
         finally:
             self._depth -= 1
+            on_main = self._on_main
             self._lock.release()
-            if get_ident() == self._main_thread:
+            if on_main:
                 signals.release()
 
     def watch(self, descriptor: int, serve: Callable[[], None]) -> None:

@@ -78,10 +78,10 @@ class Worker:
             if ticket <= slate[REVOKED]:
                 return self._skip(ticket)
             began = perf_counter_ns()
-            reply = self._perform(kind, a, b, body, buffers)
+            kind, answer, buffers = self._perform(kind, a, b, body, buffers)
             self._flush_output()
             with self._channel.lock:
-                self._channel.send(reply[0], ticket, perf_counter_ns() - began, 0, *reply[1:])
+                self._channel.send(kind, ticket, perf_counter_ns() - began, 0, answer, buffers)
                 slate[STATE] = IDLE
         elif kind in (CHUNK, ROWS):
             self._run_chunk(kind, ticket, a, body)

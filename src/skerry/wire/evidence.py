@@ -9,7 +9,6 @@ import sys
 import types
 from collections.abc import Iterable, Mapping
 from gc import get_referents
-from itertools import chain, repeat
 from operator import is_
 from typing import Any, Self
 
@@ -58,8 +57,7 @@ class Evidence:
         self.stateless = True  # a task could not change what was added
         self._parts: list[object] = []
         self._views: list[Iterable[object]] = []
-        self._homes: list[dict[str, Any]] = []
-        self._names: list[str] = []
+        self._globals: list[tuple[dict[str, Any], str]] = []
         self._added: set[int] = set()
         self._before: list[object] = []
 
@@ -69,8 +67,7 @@ class Evidence:
         for piece in pieces:
             whole._parts += piece._parts
             whole._views += piece._views
-            whole._homes += piece._homes
-            whole._names += piece._names
+            whole._globals += piece._globals
         whole.complete = all(piece.complete for piece in pieces)
         whole.seal()
         whole.complete = whole.complete and all(piece.holds() for piece in pieces)
@@ -144,13 +141,15 @@ class Evidence:
             self.add(value, depth + 1)
 
     def _watch(self, home: dict[str, Any], name: str) -> None:
-        self._homes.append(home)
-        self._names.append(name)
+        if not any(home is other and name == known for other, known in self._globals):
+            self._globals.append((home, name))
 
     def _observe(self) -> list[object]:
         found = get_referents(*self._parts)
-        found += chain.from_iterable(self._views)
-        found += map(dict.get, self._homes, self._names, repeat(_NOTHING))
+        for view in self._views:
+            found += view
+        for home, name in self._globals:
+            found.append(home.get(name, _NOTHING))
         return found
 
 
