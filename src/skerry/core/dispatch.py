@@ -98,7 +98,7 @@ class Dispatcher:
             # The latest to go idle has warm caches, and leaves the others free to be released.
             lane, _ = (self.idle or self.roomy).popitem()
             fair_share = self.waiting // len(self.lanes)
-            room = min(lane.window >> 1, fair_share, lane.allowance) or 1
+            room = (fair_share and min(lane.window >> 1, fair_share, lane.allowance)) or 1
             batch: list[Work] = []
             while backlog and room > 0 and len(batch) < _MAX_BATCH:
                 work = backlog[0]

@@ -40,7 +40,7 @@ class Job(Work):
     def load(self, body: Bytes, buffers: Sequence[Bytes] = ()) -> Any:
         """A result, or the `Unloadable` that says why there is none."""
         try:
-            return pickle.loads(body, buffers=buffers)
+            return pickle.loads(body, buffers=buffers) if buffers else pickle.loads(body)
         except BaseException as cause:
             error = SerializationError(
                 f"the result of task {self.function.name} could not be carried back",

@@ -41,9 +41,9 @@ class _Signals:
             return
         try:
             self._depth = 0
-            for number, handler in self._handlers.items():
+            for number in self._handlers:
                 if getsignal(number) is self._stand_in:
-                    _signal.signal(number, handler)
+                    _signal.signal(number, self._handlers[number])
         finally:
             if self._arrived:
                 self._deliver()

@@ -9,6 +9,8 @@ from skerry.driver import Call, TaskQueue
 
 T = TypeVar("T")
 
+_DONE = frozenset({FINISHED, CANCELLED_AND_NOTIFIED})
+
 
 class Future(concurrent.futures.Future[T]):
     """The standard future's condition costs as much as a whole task, so this one makes it only
@@ -34,7 +36,7 @@ class Future(concurrent.futures.Future[T]):
         return own["_observed"]  # type: ignore[no-any-return]
 
     def done(self) -> bool:
-        return self._state is FINISHED or self._state is CANCELLED_AND_NOTIFIED
+        return self._state in _DONE
 
     def running(self) -> bool:
         return self._state is RUNNING
@@ -73,7 +75,7 @@ class Future(concurrent.futures.Future[T]):
 
     def _wait(self, timeout: float | None) -> None:
         queue = self._queue
-        if not queue.board.wait(lambda: self.done() or queue.error, timeout):
+        if not queue.board.wait(lambda: self._state in _DONE or queue.error, timeout):
             raise TimeoutError
         if self._state is not FINISHED:
             with queue.board:
