@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import threading
 import time
@@ -271,3 +272,62 @@ async def test_an_unread_event_stream_is_bounded(driver, monkeypatch):
     assert len([await anext(stream) for _ in range(4)]) == 4
     with pytest.raises(skerry.SkerryError, match="went unread"):
         await anext(stream)
+
+
+@driven
+async def test_a_thread_that_outlasts_its_task_cannot_take_the_next(driver):
+    def leave_a_listener():
+        def listen(me):
+            with contextlib.suppress(skerry.TaskEnded):
+                me.receive()
+
+        threading.Thread(target=listen, args=[skerry.current_task()], daemon=True).start()
+
+    [evaluator] = await driver.request(1)
+    async with asyncio.timeout(30):
+        for i in range(100):
+            await evaluator.run(leave_a_listener)
+            assert await evaluator.run(abs, i) == i
+
+
+@driven
+async def test_waiting_for_a_busy_driver_is_not_the_tasks_time(driver):
+    [evaluator] = await driver.request(1, task_timeout=0.5)
+    task = evaluator.run(bytes, 5 << 20)
+    time.sleep(1.2)  # the driver computes
+    assert len(await task) == 5 << 20
+
+
+@driven
+async def test_messages_that_are_read_as_events_do_not_pile_up(driver):
+    [evaluator] = await driver.request(1)
+    stream = driver.events()
+    task = evaluator.run(lambda: [skerry.current_task().send(i) for i in range(300)])
+    async for event in stream:
+        if isinstance(event, skerry.events.TaskCompleted):
+            break
+    with pytest.raises(skerry.SkerryError, match="first 200 messages"):
+        await task.receive()
+    assert await task.receive() == 200
+
+
+@driven
+async def test_misused_handles_name_the_mistake(driver):
+    request = driver.request(1)
+    with pytest.raises(skerry.UsageError, match=r"await driver\.request"):
+        list(request)
+    [evaluator] = await request
+    for handle in request, evaluator, await evaluator.context(list), evaluator.run(int):
+        with pytest.raises(skerry.SerializationError, match=f"{type(handle).__name__} handles"):
+            await evaluator.run(id, handle)
+
+
+@driven
+async def test_a_task_that_keeps_sending_still_runs_out_of_time(driver):
+    def chatter():
+        while True:
+            skerry.current_task().send(None)
+
+    [evaluator] = await driver.request(1, task_timeout=0.5)
+    with pytest.raises(skerry.TaskTimeout):
+        await evaluator.run(chatter)

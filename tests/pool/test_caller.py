@@ -25,6 +25,8 @@ SLEEPERS = """
         "with skerry.Pool(3) as pool: list(pool.map(sleep, range(100)))",
         "with skerry.Pool(3) as pool: pool.map(sleep, range(100))",
         "pool = skerry.Pool(3); [f.result() for f in [pool.submit(sleep, i) for i in range(100)]]",
+        "pool = skerry.Pool(3)\n    try: list(pool.map(sleep, range(100)))\n"
+        "    except KeyboardInterrupt: pool.shutdown(cancel_futures=True); raise",
     ],
 )
 def test_one_ctrl_c_ends_everything(python, use, tmp_path, survivors):
@@ -38,16 +40,20 @@ def test_one_ctrl_c_ends_everything(python, use, tmp_path, survivors):
     assert survivors() == []
 
 
-def test_a_pool_loses_nothing_to_ctrl_c_that_is_caught(output_of):
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("SIGINT", "KeyboardInterrupt"), ("SIGALRM", "TimeoutError"), ("SIGUSR1", "ValueError")],
+)
+def test_a_pool_loses_nothing_to_a_signal_handler_that_raises(output_of, name, error):
     assert (
-        output_of("""
+        output_of(f"""
         import os, signal, threading, skerry
         armed = False
         def interrupt(*_):
-            if armed: raise KeyboardInterrupt
-        signal.signal(signal.SIGINT, interrupt)
+            if armed: raise {error}
+        signal.signal(signal.{name}, interrupt)
         def pester():
-            while not done.wait(0.001): os.kill(os.getpid(), signal.SIGINT)
+            while not done.wait(0.001): os.kill(os.getpid(), signal.{name})
         done, caught, total = threading.Event(), 0, 0
         with skerry.Pool(2) as pool:
             threading.Thread(target=pester).start()
@@ -59,7 +65,7 @@ def test_a_pool_loses_nothing_to_ctrl_c_that_is_caught(output_of):
                             future.result()
                         finally:
                             armed = False
-                    except KeyboardInterrupt:
+                    except {error}:
                         caught += 1
                     assert future.result(20) == i
             done.set()
@@ -168,3 +174,36 @@ def test_an_environment_that_is_not_utf8_arrives_unchanged(monkeypatch):
     with skerry.Pool(1) as pool:
         assert pool.submit(os.getenvb, b"ODD").result() == b"\xff\xfe"
         assert pool.submit(echo, "\udcff").result() == "\udcff"
+
+
+def test_a_fork_of_the_caller_does_not_keep_workers_from_ending_cleanly(output_of):
+    assert (
+        output_of(
+            """
+        import atexit, os, signal, skerry
+        with skerry.Pool(1) as pool:
+            pool.submit(lambda: atexit.register(print, "clean") and None).result()
+            if (copy := os.fork()) == 0:
+                signal.pause()
+        os.kill(copy, signal.SIGKILL)
+        """,
+            env=os.environ | {"PYTHONWARNINGS": "ignore"},
+        )
+        == "clean\n"
+    )
+
+
+def test_log_records_reach_the_callers_handlers_once(output_of):
+    lines = output_of("""
+        import logging, sys, skerry
+        logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(name)s %(message)s")
+        def work():
+            logging.getLogger("app").debug("hidden")
+            logging.getLogger("app").info("seen %s", [1])
+            logging.getLogger("own").addHandler(logging.StreamHandler(sys.stdout))
+            logging.getLogger("own").info("once")
+            logging.error("failed", exc_info=KeyError(2))
+        with skerry.Pool(1) as pool:
+            pool.submit(work)
+    """).splitlines()
+    assert lines == ["app seen [1]", "once", "root failed", "KeyError: 2"]

@@ -240,8 +240,7 @@ def test_a_pool_does_not_shrink_below_min_workers(monkeypatch, tmp_path):
 
 
 def test_submit_waits_while_the_backlog_is_too_large(monkeypatch, tmp_path):
-    for module in "pool.desk", "driver.queue":
-        monkeypatch.setattr(f"skerry.{module}.MAX_BACKLOG_BYTES", 2500)
+    monkeypatch.setattr("skerry.driver.queue.MAX_BACKLOG_BYTES", 2500)
     futures = []
     with skerry.Pool(1) as pool:
         pool.submit(hold, tmp_path / "gate")
@@ -282,3 +281,33 @@ def test_progress_is_shown_on_standard_error(where, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert "1,234/1,234 tasks" in err.splitlines()[-1]
+
+
+def test_cancel_runs_the_callbacks_before_it_returns(tmp_path):
+    with skerry.Pool(1) as pool:
+        pool.submit(hold, tmp_path / "gate")
+        future, called = pool.submit(int), []
+        future.add_done_callback(called.append)
+        outcome = future.cancel(), list(called)
+        (tmp_path / "gate").touch()
+    assert outcome == (True, [future])
+
+
+def test_a_finalizer_may_cancel_a_future_while_another_gets_its_condition(tmp_path, monkeypatch):
+    with skerry.Pool(1) as pool:
+        first, second = pool.submit(hold, tmp_path / "gate"), pool.submit(int)
+        with monkeypatch.context() as patch:
+            make = threading.Condition
+            patch.setattr(threading, "Condition", lambda: second.cancel() and make())
+            first.add_done_callback(id)
+        (tmp_path / "gate").touch()
+    assert second.cancelled()
+
+
+def test_a_pool_that_cannot_grow_breaks_instead_of_hanging(tmp_path, monkeypatch):
+    with skerry.Pool(1, min_workers=0) as pool:
+        (tmp_path / "gone").mkdir()
+        monkeypatch.chdir(tmp_path / "gone")
+        (tmp_path / "gone").rmdir()
+        with pytest.raises(BrokenProcessPool, match="FileNotFoundError"):
+            pool.submit(int).result(30)

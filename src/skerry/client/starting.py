@@ -58,7 +58,7 @@ def submit(
 
     from skerry.spec.roles import check_name
     from skerry.wire.functions import name_of
-    from skerry.wire.pickling import dumps_whole
+    from skerry.wire.outcomes import dumps_whole
 
     if not callable(function):
         raise UsageError("skerry.submit takes an async function", fix="pass it without calling it")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from skerry.wire import messages
-from skerry.wire.frames import CONTROL_LIMIT_BYTES, Frame, ProtocolError
+from skerry.wire.frames import CONTROL_LIMIT_BYTES, Bytes, Frame, ProtocolError
 from skerry.wire.link import Link
 
 
@@ -21,8 +21,11 @@ class ControlLink:
         self._loop.add_reader(self._descriptor, self._read)
 
     def send(self, message: messages.Tagged) -> None:
+        self.send_frames(messages.encode(message))
+
+    def send_frames(self, parts: list[Bytes]) -> None:
         if self._open:
-            self._link.unsent += messages.encode(message)
+            self._link.unsent += parts
             self._flush()
 
     def close(self) -> None:

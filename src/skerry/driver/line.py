@@ -1,6 +1,9 @@
 """The driver's end of one worker's link."""
 
 import codecs
+import contextlib
+import functools
+import socket
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -40,7 +43,7 @@ class Line(Lane):
         self.forgotten: list[int] = []
         self.connected = True
         self._link, self._board = link, board
-        self._serve = lambda: serve(self)
+        self._serve = functools.partial(serve, self)
         self._congested = False
         self._decoders = {n: codecs.getincrementaldecoder("utf-8")("replace") for n in (1, 2)}
         link.decoder.limit_bytes = frames.TASK_LIMIT_BYTES
@@ -55,7 +58,7 @@ class Line(Lane):
                 self.known[number] = weakref.ref(value, lambda _, n=number, f=forget: f(n))  # type: ignore[misc]
                 parts += self.provide(value.needs)
                 parts += frames.encode(
-                    frames.SHARE, 0, number, value.reusable, value.body, value.buffers
+                    frames.SHARE, value.scope, number, value.reusable, value.body, value.buffers
                 )
         return parts
 
@@ -96,4 +99,6 @@ class Line(Lane):
         if self.connected:
             self.connected = False
             self._board.unwatch(self._link.fileno())
+            with contextlib.suppress(OSError):  # a fork of the caller may hold the socket open
+                self._link.socket.shutdown(socket.SHUT_RDWR)
             self._link.close()

@@ -13,11 +13,11 @@ from skerry.driver.line import Line, Owner
 from skerry.driver.switchboard import Switchboard
 from skerry.model.errors import EvaluatorLost, TaskTimeout
 from skerry.model.exits import Cause, Exit
-from skerry.wire import failures, frames
+from skerry.wire import failures, frames, logs
 from skerry.wire.frames import FAILURE, RESULT, Frame
 from skerry.wire.functions import Functions, name_of
 from skerry.wire.link import Link
-from skerry.wire.pickling import Pickled, Shared, dumps_arguments
+from skerry.wire.pickling import NO_WANTS, PLAIN, Pickled, Shared, dumps_arguments
 
 MAX_BACKLOG_BYTES = 512 << 20
 _RECALL_SECONDS = 1.0
@@ -40,7 +40,7 @@ class TaskQueue:
         self.dispatcher = Dispatcher(retries=retries, prefetch=prefetch)
         self.error: BaseException | None = None  # once set, every task fails with it
         self.added = 0
-        self._functions = functions
+        self.mirror, self._functions = functions.mirror, functions
         self._tasks_per_worker = tasks_per_worker
         self._pauses = 0
         self._watching_stalls = False
@@ -71,8 +71,14 @@ class TaskQueue:
     ) -> tuple[Shared[Any], Pickled]:
         """Capture a call as it is now. Raises `SerializationError`."""
         shared = self.share_function(function)
+        if not kwargs:
+            for argument in args:
+                if type(argument) not in PLAIN:
+                    break
+            else:
+                return shared, (pickle.dumps(args, 5), (), (), NO_WANTS)
         try:
-            return shared, dumps_arguments(args, kwargs)
+            return shared, self.mirror.complete(dumps_arguments([args, kwargs] if kwargs else args))
         except Exception as cause:
             raise unsendable(shared.name, "arguments", cause) from cause
 
@@ -89,10 +95,14 @@ class TaskQueue:
 
     def wait_for_room(self, timeout: float | None = None) -> bool:
         """Block while the backlog's arguments take more than MAX_BACKLOG_BYTES."""
-        dispatcher = self.dispatcher
-        return get_ident() == self.board.loop_thread or self.board.wait(
-            lambda: dispatcher.waiting_bytes <= MAX_BACKLOG_BYTES, timeout
+        return (
+            self._has_room()
+            or get_ident() == self.board.loop_thread
+            or self.board.wait(self._has_room, timeout)
         )
+
+    def _has_room(self) -> bool:
+        return self.dispatcher.waiting_bytes <= MAX_BACKLOG_BYTES
 
     @contextlib.contextmanager
     def holding_back(self) -> Iterator[None]:
@@ -133,6 +143,8 @@ class TaskQueue:
         with self.board:
             line = Line(link, host, owner, self.board, self._serve, self._tasks_per_worker)
             self.dispatcher.join(line, setup)
+            if levels := logs.levels():
+                line.send(frames.encode(frames.LOG, 0, 0, 0, levels))
             self._send(line, setup)
             self._dispatch()
             self.board.announce()
@@ -188,6 +200,8 @@ class TaskQueue:
         kind, ticket, a, b, body, buffers = frame
         if kind == frames.OUTPUT:
             line.show(a, body)
+        elif kind == frames.LOG:
+            logs.handle(body)
         elif kind == frames.SKIPPED:
             self.dispatcher.take_back(line, ticket, a)
         elif kind == frames.MESSAGE:
@@ -202,8 +216,9 @@ class TaskQueue:
                 _unbox(job, pickle.loads(body))
 
     def _dispatch(self) -> None:
-        while not self._pauses and (assigned := self.dispatcher.assign()):
-            line, batch = cast(tuple[Line, list[Job]], assigned)
+        dispatcher = self.dispatcher
+        while dispatcher.backlog and not self._pauses and (assigned := dispatcher.assign()):
+            line, batch = cast("tuple[Line, list[Job]]", assigned)  # quoted, it costs nothing
             self._send(line, batch)
             if line.load > 1 and not self._watching_stalls:
                 self._watching_stalls = True
@@ -236,8 +251,11 @@ class TaskQueue:
 
 def copy_of(error: BaseException) -> BaseException:
     """Raising one exception from many futures would pile all their tracebacks on it."""
-    twin = copy.copy(error)
-    twin.__cause__ = error.__cause__
+    try:
+        twin = copy.copy(error)
+        twin.__cause__ = error.__cause__
+    except Exception:  # a user's class may refuse either
+        return error
     return twin
 
 

@@ -6,21 +6,30 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from skerry.driver import events
-from skerry.driver.jobs import Call, Unloadable
+from skerry.driver.jobs import Call, Handle, Unloadable
 from skerry.driver.line import Line
 from skerry.driver.queue import copy_of
-from skerry.model.errors import SerializationError, Suspended, TaskEnded, TaskError, summarize
+from skerry.model.errors import (
+    SerializationError,
+    SkerryError,
+    Suspended,
+    TaskEnded,
+    TaskError,
+    summarize,
+)
 from skerry.wire import frames
 from skerry.wire.frames import Bytes
-from skerry.wire.pickling import Pickled, Shared, dumps
+from skerry.wire.pickling import Pickled, Shared, dumps_arguments
 
 if TYPE_CHECKING:
     from skerry.driver.handles import Context, Evaluator
 
 T = TypeVar("T")
 
+MAX_KEPT_AFTER_EVENTS = 100  # messages, for a `receive` that has not been called and may never be
 
-class Task(asyncio.Future[T]):
+
+class Task(Handle, asyncio.Future[T]):
     """Await it for the task's result. It is a future, so `gather` and `wait` take it."""
 
     def __init__(self, name: str, evaluator: "Evaluator", context: "Context | None") -> None:
@@ -32,7 +41,8 @@ class Task(asyncio.Future[T]):
         self._needs: list[Shared[Any]] = []  # kept, since the task may read a message much later
         self._inbox: deque[Any] = deque()
         self._arrived: asyncio.Event | None = None
-        self._suspending = False
+        self._suspending = self._receiving = False
+        self._dropped = 0
 
     def __repr__(self) -> str:
         state = "cancelled" if self.cancelled() else "done" if self.done() else "not done"
@@ -43,7 +53,7 @@ class Task(asyncio.Future[T]):
         if self.done():
             raise TaskEnded(f"task {self.name} has ended, so it can take no message")
         try:
-            self._outbox.append(dumps(message))
+            self._outbox.append(self._tenant.queue.mirror.complete(dumps_arguments(message)))
         except Exception as cause:
             what = f"a message for task {self.name} could not be pickled"
             raise SerializationError(what, why=summarize(cause)) from cause
@@ -51,6 +61,13 @@ class Task(asyncio.Future[T]):
 
     async def receive(self) -> Any:
         """The task's next message. With none left, raises the task's error or `TaskEnded`."""
+        self._receiving = True
+        if dropped := self._dropped:
+            self._dropped = 0
+            raise SkerryError(
+                f"the first {dropped:,} messages of task {self.name} went only to driver.events()",
+                fix="begin to receive sooner, or read them there",
+            )
         while not self._inbox:
             if self.done():
                 if not self.cancelled():
@@ -95,7 +112,7 @@ class Task(asyncio.Future[T]):
 
     def _mail(self, line: Line, ticket: int) -> list[Bytes]:
         parts: list[Bytes] = []
-        for body, buffers, needs in self._outbox:
+        for body, buffers, needs, _ in self._outbox:
             self._needs += needs
             parts += line.provide(needs)
             parts += frames.encode(frames.MESSAGE, ticket, 0, 0, body, buffers)
@@ -152,8 +169,11 @@ class TaskCall(Call):
         task, message = self.task, self.load(body, buffers)
         task._inbox.append(message)
         task._wake_receivers()
-        if type(message) is not Unloadable:
-            task._tenant.around.bulletin.publish(events.TaskMessage(task, message))
+        publish = task._tenant.around.bulletin.publish
+        heard = type(message) is not Unloadable and publish(events.TaskMessage(task, message))
+        if heard and not task._receiving and len(task._inbox) > MAX_KEPT_AFTER_EVENTS:
+            task._inbox.popleft()
+            task._dropped += 1
 
     def succeed(self, value: Any) -> None:
         self.task._succeed(value)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from skerry.evaluator.slate import IDLE, STATE
+from skerry.evaluator.slate import IDLE, SENDING, STATE
 from skerry.wire import frames
 from skerry.wire.frames import Bytes, Frame
 from skerry.wire.link import Link
@@ -29,7 +29,26 @@ class Channel:
         self, kind: int, ticket: int, a: int, b: int, body: bytes, buffers: Sequence[Bytes] = ()
     ) -> None:
         """The caller holds the lock."""
-        self.link.send(frames.encode(kind, ticket, a, b, body, buffers))
+        slate, state = self.slate, self.slate[STATE]
+        try:
+            slate[STATE] = IDLE if state == IDLE else SENDING
+            self.link.send(frames.encode(kind, ticket, a, b, body, buffers))
+        finally:
+            slate[STATE] = state
+
+    def offer(self, kind: int, a: int, body: bytes) -> bool:
+        """Send, from any thread, if a task is running and the link is free."""
+        with self.shielded():
+            if not self.forked and self.lock.acquire(blocking=False):
+                try:
+                    if self.slate[STATE] != IDLE:
+                        self.send(kind, 0, a, 0, body)
+                        return True
+                except OSError:
+                    pass
+                finally:
+                    self.lock.release()
+        return False
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
@@ -72,15 +91,6 @@ class _Output(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        channel = self._channel
-        with channel.shielded():
-            if not channel.forked and channel.lock.acquire(blocking=False):
-                try:
-                    if channel.slate[STATE] != IDLE:
-                        channel.send(frames.OUTPUT, 0, self._number, 0, bytes(data))
-                        return len(data)
-                except OSError:
-                    pass
-                finally:
-                    channel.lock.release()
+        if self._channel.offer(frames.OUTPUT, self._number, bytes(data)):
+            return len(data)
         return os.write(self._number, data)

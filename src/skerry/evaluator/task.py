@@ -3,29 +3,33 @@
 import pickle
 import time
 from collections import deque
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from skerry.evaluator.slate import IN_TASK, STATE, TICKET
+from skerry.evaluator.slate import IDLE, IN_SETUP, STATE, TICKET
 from skerry.model.errors import SuspendRequested, TaskEnded, UsageError
-from skerry.wire import frames
-from skerry.wire.pickling import RECEIVED, Received, dumps_reply
+from skerry.wire import frames, received
+from skerry.wire.pickling import dumps_reply
 
 if TYPE_CHECKING:
     from skerry.evaluator.channel import Channel
-    from skerry.wire.messages import Start
 
-_worker: "tuple[Channel, Start] | None" = None
+_worker: "tuple[Channel, str, bool] | None" = None
 _latest: "CurrentTask | None" = None
+# Simulated tasks share one process, so each has its own.
+SIMULATED: ContextVar[Any] = ContextVar("simulated task", default=None)
 
 
-def enter_worker(channel: "Channel", start: "Start") -> None:
+def enter_worker(channel: "Channel", host: str, *, pooled: bool) -> None:
     global _worker
-    _worker = channel, start
+    _worker = channel, host, pooled
 
 
 def current_task() -> "CurrentTask":
     """The task that is running in this worker."""
     global _latest
+    if simulated := SIMULATED.get():
+        return simulated  # type: ignore[no-any-return]
     if _worker is None:
         raise UsageError("current_task() was called outside a task")
     if _latest is None or _latest._ticket != _worker[0].slate[TICKET]:
@@ -34,9 +38,8 @@ def current_task() -> "CurrentTask":
 
 
 class CurrentTask:
-    def __init__(self, channel: "Channel", start: "Start") -> None:
-        self.host = start.host
-        self._channel, self._pooled = channel, start.program.pooled
+    def __init__(self, channel: "Channel", host: str, pooled: bool) -> None:
+        self.host, self._channel, self._pooled = host, channel, pooled
         self._ticket = channel.slate[TICKET]
         self._mail: deque[frames.Frame] = deque()
         self._suspend_requested = False
@@ -49,7 +52,7 @@ class CurrentTask:
 
     def send(self, message: object) -> None:
         """Send a message to the task's handle in the driver."""
-        body, buffers, _ = dumps_reply(message)
+        body, buffers, *_ = dumps_reply(message)
         with self._channel.shielded(), self._channel.lock:
             self._check()
             self._channel.send(frames.MESSAGE, self._ticket, 0, 0, body, buffers)
@@ -84,29 +87,29 @@ class CurrentTask:
 
     def _check(self) -> None:
         slate = self._channel.slate
-        if self._pooled or slate[STATE] > IN_TASK:
+        if self._pooled or slate[STATE] == IN_SETUP:
             raise UsageError(
                 "this task has no handle to exchange messages with",
                 fix="start it with evaluator.run or context.run",
             )
-        if slate[TICKET] != self._ticket or slate[STATE] != IN_TASK:
+        if slate[TICKET] != self._ticket or slate[STATE] == IDLE:
             raise TaskEnded("the task has ended, so it can exchange no more messages")
 
     def _fetch(self, timeout: float | None) -> None:
         channel = self._channel
         self._check()
-        readable = channel.link.readable(0 if channel.inbox else timeout)
+        if timeout != 0 and not channel.inbox:
+            channel.link.readable(timeout)
         with channel.shielded(), channel.lock:
-            if readable:
+            self._check()  # a thread may outlast its task, and then the link is the loop's
+            if channel.link.readable():
                 channel.inbox += channel.link.read()
             # An evaluator is sent one task at a time, so all that follows is for this one.
             while channel.inbox:
-                kind, ticket, a, b, body, buffers = frame = channel.inbox.popleft()
-                if kind == frames.SHARE:
-                    RECEIVED[a] = Received(body, buffers, bool(b))
-                elif kind == frames.FORGET:
-                    del RECEIVED[a]
-                elif kind == frames.MESSAGE and ticket == self._ticket:
+                kind, ticket, *_ = frame = channel.inbox.popleft()
+                if kind == frames.MESSAGE and ticket == self._ticket:
                     self._mail.append(frame)
                 elif kind == frames.SUSPEND and ticket == self._ticket:
                     self._suspend_requested = True
+                else:
+                    received.take(frame)

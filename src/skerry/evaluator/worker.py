@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 from skerry.evaluator import task
 from skerry.evaluator.channel import Channel
-from skerry.evaluator.contexts import Contexts, initialize
+from skerry.evaluator.contexts import Contexts
 from skerry.evaluator.courier import Courier
 from skerry.evaluator.slate import IDLE, IN_SETUP, IN_TASK, INTERRUPT_SIGNAL, REVOKED, STATE, TICKET
 from skerry.model.errors import Cancelled, SerializationError, summarize
-from skerry.wire import failures, frames
+from skerry.wire import failures, frames, logs, messages, received
 from skerry.wire.frames import CALL, CHUNK, FAILURE, LARGE_BYTES, RESULT, ROWS, Bytes, Frame
 from skerry.wire.handshake import Dialler
-from skerry.wire.messages import Start
-from skerry.wire.pickling import PLAIN, RECEIVED, Received, dumps_reply
+from skerry.wire.pickling import PLAIN, dumps_reply
+from skerry.wire.received import RECEIVED
 
 if TYPE_CHECKING:
     import asyncio
@@ -30,14 +30,16 @@ Reply = tuple[int, bytes, Sequence[Bytes]]
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
-def serve(start: Start, slate: memoryview, dialler: Dialler) -> None:
-    sys.path[:] = map(os.fsdecode, start.program.path)
-    sys.argv[:] = map(os.fsdecode, start.program.argv)
+def serve(start: messages.Start, slate: memoryview, dialler: Dialler) -> None:
+    assert isinstance(program := start.program, messages.Worker)
+    sys.path[:] = map(os.fsdecode, program.path)
+    sys.argv[:] = map(os.fsdecode, program.argv)
     faulthandler.enable(2)
+    received.namespace("__main__")
     with contextlib.suppress(ConnectionError):  # the driver is done with us
         channel = Channel(*dialler.dial(frames.TASK_LIMIT_BYTES, start.container), slate)
         channel.capture_output()
-        task.enter_worker(channel, start)
+        task.enter_worker(channel, start.host, pooled=program.pooled)
         Worker(channel).run()
 
 
@@ -76,18 +78,17 @@ class Worker:
             if ticket <= slate[REVOKED]:
                 return self._skip(ticket)
             began = perf_counter_ns()
-            reply = self._perform(kind, a, b, body, buffers)
+            kind, answer, buffers = self._perform(kind, a, b, body, buffers)
             self._flush_output()
             with self._channel.lock:
-                self._channel.send(reply[0], ticket, perf_counter_ns() - began, 0, *reply[1:])
+                self._channel.send(kind, ticket, perf_counter_ns() - began, 0, answer, buffers)
                 slate[STATE] = IDLE
         elif kind in (CHUNK, ROWS):
             self._run_chunk(kind, ticket, a, body)
-        elif kind == frames.SHARE:
-            RECEIVED[a] = Received(body, buffers, bool(b))
-        elif kind == frames.FORGET:
-            del RECEIVED[a]
-        return None  # anything else is a message for a task that has ended
+        elif kind == frames.LOG:
+            logs.forward(body, lambda record: self._channel.offer(frames.LOG, 0, record))
+        else:  # which drops a message for a task that has ended
+            received.take(frame)
 
     def _perform(
         self, kind: int, number: int, context: int, body: Bytes, buffers: Sequence[Bytes]
@@ -98,8 +99,6 @@ class Worker:
                 self._interruptible = True
                 if kind == frames.CLOSE:
                     self._contexts.close(context)
-                elif kind == frames.INITIALIZE:
-                    initialize(lambda: _load(number, body, buffers), self._finish)
                 else:
                     function, args, kwargs = _load(number, body, buffers)
                     if kind == frames.OPEN:
@@ -111,6 +110,7 @@ class Worker:
                         value = self._finish(value)
                     if kind == frames.OPEN:
                         self._contexts.open(opening, value)
+                    if kind != CALL:
                         value = None
             finally:
                 self._interruptible = False
@@ -232,7 +232,7 @@ def _plan_chunk(
 
 def _result(value: object) -> Reply:
     try:
-        body, buffers, _ = dumps_reply(value)
+        body, buffers, *_ = dumps_reply(value)
     except BaseException as error:
         return _failure(
             SerializationError(

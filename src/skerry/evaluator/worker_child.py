@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from skerry.evaluator.child import Child
+from skerry.evaluator.child import PATROL_SECONDS, Child
 from skerry.evaluator.nursery import MARK, Nursery
 from skerry.evaluator.slate import (
     FENCE_SECONDS,
@@ -15,6 +15,7 @@ from skerry.evaluator.slate import (
     IN_TASK,
     INTERRUPT_SIGNAL,
     REVOKED,
+    SENDING,
     STATE,
     TICKET,
     new_slate,
@@ -60,18 +61,24 @@ class WorkerChild(Child):
             if self._running() == ticket:
                 self.process.signal(INTERRUPT_SIGNAL)
 
-        def insist() -> None:
-            if self._running() == ticket:
+        def insist(seconds_left: float) -> None:
+            if seconds_left > 0:
+                # Waiting for a busy driver to read is not the task's doing.
+                sending = self.process.status is None and self._slate[STATE] == SENDING
+                after(PATROL_SECONDS, insist, seconds_left - PATROL_SECONDS * (not sending))
+            elif self._running() == ticket:
                 self.kill(Exit(Cause.STOPPED, "was killed, since a cancelled task would not end"))
 
-        self._slate[REVOKED] = ticket
-        self._nursery.reactor.after(FENCE_SECONDS, ask)
-        self._nursery.reactor.after(grace_seconds, insist)
+        self._slate[REVOKED], after = ticket, self._nursery.reactor.after
+        after(FENCE_SECONDS, ask)
+        insist(grace_seconds)
 
     def patrol(self) -> None:
         super().patrol()
         limit, ticket, now = self._limit_seconds, self._slate[TICKET], time.monotonic()
-        if ticket != self._watched[0] or self._slate[STATE] != IN_TASK:
+        if ticket == self._watched[0] and self._slate[STATE] == SENDING:
+            self._watched = (ticket, self._watched[1] + PATROL_SECONDS)
+        elif ticket != self._watched[0] or self._slate[STATE] != IN_TASK:
             self._watched = (ticket, now)
         elif limit and now - self._watched[1] >= limit:
             detail = f"was killed, since a task ran past its limit of {limit:g} s"

@@ -1,13 +1,38 @@
-"""A detached function's result or exception, as it is stored."""
+"""A detached function, and its result or exception, as they are stored."""
 
+import io
 import pickle
 import traceback
 from typing import Any
 
+import cloudpickle
+
 from skerry.model.errors import AppError, RemoteTraceback, SerializationError, summarize
-from skerry.wire.pickling import dumps_whole
+from skerry.wire import names, reducers
 
 FORMAT = 1
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        reduced = reducers.reduce(value)
+        return super().reducer_override(value) if reduced is NotImplemented else reduced
+
+
+class _Unpickler(pickle.Unpickler):
+    """Leaves the script's own classes alone, where cloudpickle would refill them with copies."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != "_class_setstate":
+            return found
+        return lambda cls, state: cls if names.own_name(cls) else found(cls, state)
+
+
+def dumps_whole(value: object) -> bytes:
+    """One pickle that needs nothing else."""
+    _Pickler(file := io.BytesIO(), protocol=5).dump(value)
+    return file.getvalue()
 
 
 def pack_result(value: object) -> bytes:
@@ -33,7 +58,7 @@ def unpack_outcome(content: bytes, app: str) -> Any:
     summary = trace = ""
     try:
         _, summary, trace, carried = pickle.loads(content)
-        value = pickle.loads(carried)
+        value = _Unpickler(io.BytesIO(carried)).load()
     except Exception as cause:
         if not summary:
             what = f"the result of {app} could not be loaded"
