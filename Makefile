@@ -6,13 +6,18 @@ BIN := $(VENV)/bin
 # Run as users do, whatever this shell has set.
 unexport PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE SKERRY_CLUSTER
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-clusters lint bench bench-services clean
 
 demo: $(VENV)/.test
 	$(BIN)/skerry run examples/search.py:main
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 3
+
+# Needs root on Debian.
+test-clusters: $(VENV)/.test
+	tools/install-packages redis-server etcd-server etcd-client nginx-light
+	$(BIN)/pytest -q tests_clusters/services
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -23,6 +28,9 @@ lint: $(VENV)/.lint
 # Needs root, for a network namespace with no route out. Pass options in ARGS.
 bench: $(BENCH_VENV)/.bench
 	$(BENCH_VENV)/bin/python benchmarks/yardstick.py $(ARGS)
+
+bench-services: $(BENCH_VENV)/.bench
+	$(BENCH_VENV)/bin/python benchmarks/services.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) $(BENCH_VENV) dist

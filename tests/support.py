@@ -1,9 +1,12 @@
 """Helpers for tests, and for the tasks that they run."""
 
 import asyncio
+import contextlib
 import ctypes
 import functools
+import http.client
 import inspect
+import json
 import os
 import signal
 import time
@@ -99,3 +102,62 @@ def hog():
     while True:
         hoard.append(b"x" * (8 << 20))
         time.sleep(0.002)
+
+
+# Serves its version, or its files, on the port in its first argument.
+SERVER = """
+import http.server, os, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(503 if os.path.exists("sick") or os.environ.get("SICK") else 200)
+        self.end_headers()
+        self.wfile.write(os.environ.get("VERSION", "1").encode())
+    def log_message(self, *args): pass
+http.server.HTTPServer.server_bind = http.server.socketserver.TCPServer.server_bind
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+WEB = {
+    "command": ["python", "-c", SERVER, "${port.http}"],
+    "ports": ["http"],
+    "ready": {"http": "/"},
+}
+SLEEPER = {"command": ["sleep", "600"]}
+
+
+def app_of(name="app", **roles):
+    return {"name": name, "roles": roles}
+
+
+def spec_file(path="app.json", **roles):
+    Path(path).write_text(json.dumps(app_of(**roles)))
+    return path
+
+
+def instances(app, role):
+    return app.status().roles[role].instances
+
+
+def pids(app, role):
+    return [instance.pid for instance in instances(app, role)]
+
+
+def ready(app, role, other_than=()):
+    """Waits until all of the role is ready, in none of these processes."""
+
+    def check():
+        found = instances(app, role)
+        return all(i.state == "ready" and i.pid not in other_than for i in found) and found
+
+    return wait_until(check, f"{role} is ready")
+
+
+def logged(app, *where):
+    return [line.text for line in app.logs(*where)]
+
+
+def get(address, path="/"):
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=10)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        assert response.status == 200
+        return response.read().decode()

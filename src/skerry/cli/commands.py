@@ -1,4 +1,4 @@
-"""One function for each subcommand. Answers go to standard output, and the rest to standard error."""
+"""A function for each subcommand. Answers go to standard output, the rest to standard error."""
 
 import os
 import re

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from skerry import clusters
@@ -131,7 +131,7 @@ class App:
 
     def wait_ready(self, timeout: float | None = None) -> Status:
         """Until every role is ready, or the app has finished. Raises `AppError` if it fails."""
-        return self._wait(lambda status: status.state == "running", timeout)
+        return self._wait(lambda s: s.state == "running" and self._settled(s, s.roles), timeout)
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the app to end. A function's result is returned, or its exception raised."""
@@ -177,17 +177,8 @@ class App:
             limits = clusters.resolve(record.cluster).limits
             return flexing(record.state, role, order.count, order.relative, limits)
 
-        def done(status: Status) -> bool:
-            if (flexed := status.roles.get(role)) is None:
-                return True
-            if stuck := next((instance for instance in flexed.instances if instance.stuck), None):
-                [detail] = self.explain(role, stuck.index)
-                why = f"it {detail.last_exit.with_output()}" if detail.last_exit else ""
-                raise AppError(f"{role}.{stuck.index} does not become ready", why=why)
-            return flexed.settled
-
         if self._order(order, offline, timeout) and wait:
-            self._wait(done, timeout)
+            self._wait(lambda status: self._settled(status, status.roles.keys() & {role}), timeout)
 
     def upgrade(
         self, spec: "SpecSource", *, wait: bool = True, timeout: float | None = None
@@ -311,6 +302,14 @@ class App:
                     self._await_driver(unanswered)
                     waiter.pause("", quiet=True) if timeout else None
 
+    def _settled(self, status: Status, roles: Collection[str]) -> bool:
+        for name in roles:
+            if stuck := next((each for each in status.roles[name].instances if each.stuck), None):
+                [detail] = self.explain(name, stuck.index)
+                why = f"it {detail.last_exit.with_output()}" if detail.last_exit else ""
+                raise AppError(f"{name}.{stuck.index} does not become ready", why=why)
+        return all(status.roles[name].settled for name in roles)
+
     def _await_driver(self, waiter: Waiter) -> None:
         if not self._site.has_driver():
             self._revive(waiter)
@@ -348,7 +347,7 @@ class App:
         fix = f"see `skerry logs {self.name}`" if status.state == "failed" else ""
         return AppError(f"{self.name} {what}", why=status.reason or "", fix=fix)
 
-    def _known(self, role: str, roles: Any) -> str:
+    def _known(self, role: str, roles: Collection[str]) -> str:
         if role not in roles:
             raise UsageError(f"{self.name} has no role {role!r}", fix=suggest(role, roles))
         return role

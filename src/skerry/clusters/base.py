@@ -17,7 +17,7 @@ from skerry.store import Store
 from skerry.wire.messages import Invitation
 from skerry.wire.transport import Door
 
-Report = Callable[[ClusterFact], None]
+Report = Callable[[ClusterFact], object]
 
 
 class Allocator(abc.ABC):

@@ -41,8 +41,6 @@ def advance(world: World, group: Group, instance: Instance, container: Container
         if container.phase is Phase.GRANTED:
             world.enter(container, Phase.PREPARING if role.ports else Phase.PREPARED)
             repeat(world, container)
-        if container.phase is Phase.RUNNING and container.ready and role.on_change == "signal":
-            _signal_if_stale(world, group, container)
     elif Phase.GRANTED < container.phase < Phase.STOPPING:
         # What holds data may still be writing it, so only the manager can say that it has ended.
         if not (container.holds_data and container.phase >= Phase.STARTING):
@@ -76,7 +74,8 @@ def advance(world: World, group: Group, instance: Instance, container: Container
 def start(world: World, container: Container) -> None:
     group, instance = world.owner(container)
     group.saved.opened = True
-    placement.move_in(world, instance, container)
+    if container is instance.current:
+        placement.move_in(world, instance, container)
     world.enter(container, Phase.STARTING)
     repeat(world, container)
 
@@ -127,25 +126,28 @@ def repeat(world: World, container: Container) -> None:
 
 def is_stale(world: World, group: Group, container: Container) -> bool:
     role = group.role
-    return bool(
-        role.refers
+    return (
+        group.has_addresses
         and role.on_change != "ignore"
         and container.phase is Phase.RUNNING
         and container.revision == role.revision
         and not role.is_job
-        and not discovery.missing_addresses(world, group)
         and container.seen != discovery.digest(world, group)
     )
 
 
-def _signal_if_stale(world: World, group: Group, container: Container) -> None:
-    digest = discovery.digest(world, group)
-    # An order that is on its way will change what it has seen, so that is what counts.
-    sent = world.signalled.get(container.name, container.seen)
-    if container.revision == group.role.revision and world.active and sent != digest:
-        if not discovery.missing_addresses(world, group):
-            world.signalled[container.name] = digest
-            _send_start(world, group, container)
+def needs_signal(world: World, group: Group, container: Container) -> bool:
+    return (
+        group.role.on_change == "signal"
+        and world.available(container)  # any earlier, it may have no handler for the signal
+        and world.signalled.get(container.name) != discovery.digest(world, group)
+    )
+
+
+def signal(world: World, group: Group, container: Container) -> None:
+    world.signalled[container.name] = discovery.digest(world, group)
+    world.touch(container.role, container.index)
+    _send_start(world, group, container)
 
 
 def _send_start(world: World, group: Group, container: Container) -> None:

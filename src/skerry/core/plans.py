@@ -165,7 +165,7 @@ def _apply(world: World, plan: Plan) -> None:
         for instance in group.instances.values():
             current = instance.current
             unplaced = current is not None and current.phase is Phase.ASKED and current.no_room
-            instance.excused = unplaced and not instance.rolling
+            instance.excused = unplaced and instance.proven is None and bool(group.up)
             if old.revision != role.revision or (
                 old.restart != role.restart and role.restart == "always"
             ):

@@ -53,6 +53,8 @@ def _keep(world: World, group: Group, instance: Instance) -> None:
         if instance.current:
             containers.retire(world, instance, instance.current)
         instance.current, instance.successor = successor, None
+        if successor.phase >= Phase.STARTING:
+            placement.move_in(world, instance, successor)
     if instance.outcome and instance.current:  # its successor has done the job
         containers.retire(world, instance, instance.current)
     # Waiting for the last container to go keeps its ports, and its data to one process.
@@ -138,6 +140,7 @@ def tally(world: World, group: Group, index: int) -> None:
     finished = wanted and instance.outcome == "finished"
     up = finished or (wanted and world.available(current))
     outdated = current is not None and current.revision != group.role.revision
+    stale = current is not None and containers.is_stale(world, group, current)
     all_containers = instance.containers
     for members, belongs in (
         (group.wanted, wanted),
@@ -150,7 +153,8 @@ def tally(world: World, group: Group, index: int) -> None:
         (group.held, any(c.phase is Phase.PREPARED and world.known(c) for c in all_containers)),
         (group.unasked, wanted and not (all_containers or instance.outcome)),
         (group.outdated, outdated),
-        (group.stale, current and containers.is_stale(world, group, current)),
+        (group.stale, stale),
+        (group.unsignalled, stale and current and containers.needs_signal(world, group, current)),
         (group.rolling, instance.rolling and not instance.outcome),
         (group.doubled, wanted and (successor or instance.leaving)),
         (
@@ -186,10 +190,10 @@ def _review(world: World, group: Group) -> None:
 
 
 def _open_gates(world: World, group: Group) -> None:
-    complete = not discovery.missing_addresses(world, group)
-    if complete != group.had_addresses:
+    complete = bool(group.role.refers) and not discovery.missing_addresses(world, group)
+    if complete != group.has_addresses:
         world.touch_all(group, group.started)  # staleness is judged only against a whole set
-    group.had_addresses = complete
+    group.has_addresses = complete
     may_ask = not discovery.reason_not_to_ask(world, group)
     if may_ask and not group.could_ask:
         world.touch_all(group, group.unasked)

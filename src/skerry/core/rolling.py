@@ -19,6 +19,9 @@ def replace_next(world: World, group: Group) -> None:
     if world.dirty:
         return
 
+    for index in sorted(group.unsignalled):
+        if current := group.instances[index].current:
+            containers.signal(world, group, current)
     # A stale instance is always replaced in place, so that its own address does not change too.
     if group.role.on_change == "restart":
         _take_down(world, group, group.stale, "an address that it uses has changed")

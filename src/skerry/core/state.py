@@ -65,9 +65,7 @@ class Instance(Struct, eq=False, omit_defaults=True):
     outcome: Literal["finished", "failed"] | None = None
     proven: str | None = None  # the revision at which it was last ready
     rolling: bool = False  # taken down to be replaced, and not ready again yet
-    excused: bool = (
-        False  # it had no container when the upgrade began, so that does not wait for it
-    )
+    excused: bool = False  # it has never found room, so an upgrade does not wait for it
     failures: list[float] = []
     strikes: int = 0  # failures since it was last known to be good
     restarts: int = 0

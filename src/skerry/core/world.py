@@ -33,12 +33,13 @@ class Group:
         self.unasked: set[int] = set()  # kept from asking
         self.outdated: set[int] = set()  # running an earlier revision
         self.stale: set[int] = set()  # running with addresses that have changed
+        self.unsignalled: set[int] = set()  # stale, and not yet told
         self.rolling: set[int] = set()
         self.doubled: set[int] = set()  # with a container beside the current one
         self.draining: set[int] = set()  # waiting for dependents to let go
         self.crowded_out: set[int] = set()  # whose successor finds no room
         self.domains: Counter[str] = Counter()  # containers on each host and rack
-        self.could_ask = self.had_addresses = False  # when last looked at
+        self.could_ask = self.has_addresses = False  # when last looked at
         self.related: list[Group] = []  # through `after` or references, either way
         self.view: tuple[tuple[Address, ...], str] | None = None  # cached, with its digest
 

@@ -14,7 +14,8 @@ from skerry.evaluator.child import Child
 from skerry.evaluator.nursery import Nursery, execute
 from skerry.evaluator.probes import Prober
 from skerry.evaluator.uplink import Uplink
-from skerry.logfiles import LogWriter, Redactor
+from skerry.files.folders import make_private, remove_tree
+from skerry.files.logs import LogWriter, Redactor
 from skerry.model.exits import Cause, Exit
 from skerry.wire import messages
 
@@ -42,7 +43,7 @@ class CommandChild(Child):
         self._new_data = bool(command.data) and not os.path.isdir(command.data)
         for folder in command.data, command.sandbox and start.folder:
             if folder:
-                os.makedirs(folder, 0o700, exist_ok=True)
+                make_private(os.fsdecode(folder))
         self._write_templates()
         self._env = {k: v for k, v in os.environb.items() if k not in command.hidden} | start.env
         self._redactor = Redactor(command.secrets)
@@ -93,7 +94,7 @@ class CommandChild(Child):
     def _write_templates(self) -> None:
         for name, content in self._command.templates.items():
             path = os.path.join(self.start.folder, os.fsencode(name))
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            make_private(os.fsdecode(os.path.dirname(path)))
             with open(
                 os.open(path + b"~", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb"
             ) as f:
@@ -164,7 +165,7 @@ class CommandChild(Child):
         self._log.close()
         if self._command.sandbox:
             with contextlib.suppress(OSError):
-                shutil.rmtree(self.start.folder)
+                remove_tree(os.fsdecode(self.start.folder))
         if self.verdict:
             return replace(self.verdict, status=natural.status, output=natural.output)
         return replace(natural, cause=Cause.FINISHED) if natural.status == 0 else natural

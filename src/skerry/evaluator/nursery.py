@@ -88,7 +88,7 @@ class Nursery:
         if process.status is None and process.spared is None:
             self.families.refresh()
             process.spared = {member.pid for member in self.families.of(process.pid)}
-            for pid in process.spared | {process.pid}:
+            for pid in process.pid, *process.spared - {process.pid}:
                 processes.send(os.kill, pid, number)
 
     def kill(self, process: Process) -> None:

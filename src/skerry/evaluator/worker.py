@@ -31,7 +31,8 @@ _NO_KEYWORDS: dict[str, Any] = {}
 
 
 def serve(start: messages.Start, slate: memoryview, dialler: Dialler) -> None:
-    assert isinstance(program := start.program, messages.Worker)
+    program = start.program
+    assert isinstance(program, messages.Worker)
     sys.path[:] = map(os.fsdecode, program.path)
     sys.argv[:] = map(os.fsdecode, program.argv)
     faulthandler.enable(2)

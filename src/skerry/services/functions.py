@@ -11,7 +11,7 @@ import traceback
 from typing import Any
 
 from skerry.driver import Driver
-from skerry.logfiles import LogWriter
+from skerry.files.logs import LogWriter
 from skerry.model.errors import UsageError, summarize
 from skerry.model.status import AppState, Status
 from skerry.services.charter import AppCharter

@@ -1,4 +1,4 @@
-"""The driver of a spec. Every decision is the core's; this passes on orders and keeps the record."""
+"""The driver of a spec. The core decides; this passes on orders and keeps the record."""
 
 import asyncio
 import signal
@@ -11,7 +11,7 @@ from skerry.core import effects, facts
 from skerry.core.orders import flexing
 from skerry.core.state import Phase
 from skerry.driver import Engine, console
-from skerry.logfiles import Redactor
+from skerry.files.logs import Redactor
 from skerry.model.errors import SkerryError, UsageError
 from skerry.model.exits import Cause, Exit
 from skerry.model.roles import LOST_AFTER_SECONDS

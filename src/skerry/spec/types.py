@@ -44,7 +44,7 @@ class Template(_Part, kw_only=True):
 
 
 class Stop(_Part, kw_only=True):
-    """An instance leaves its endpoints, waits for `drain`, gets `signal`, and has `grace` to end."""
+    """An instance leaves its endpoints, waits `drain`, gets `signal`, and has `grace` to end."""
 
     drain: Duration | None = None
     grace: Duration = 10.0

@@ -190,7 +190,9 @@ class SimulatedEvaluator:
             state = [self._states[context]] if context else []
             if inspect.iscoroutine(value := self._shared[function]()(*state, *args, **kwargs)):
                 value = await value
-            return frames.RESULT, _reply(await self._open(opening, value) if opening else value)
+            if opening:
+                await self._open(opening, value)
+            return frames.RESULT, _reply(None if opening else value)
         except BaseException as error:
             return frames.FAILURE, failures.pack(error)
 

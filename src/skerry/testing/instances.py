@@ -101,12 +101,12 @@ class SimulatedContainer:
     def _send(self, fact: facts.Fact) -> None:
         self._over_link(lambda: self._simulation.tell(fact))
 
-    def _over_link(self, arrive: Callable[[], None]) -> None:
+    def _over_link(self, arrive: Callable[[], object]) -> None:
         link = self._link
         if self.linked:
             self._simulation.after(
                 _LATENCY_SECONDS, lambda: arrive() if self._link == link else None
             )
 
-    def _later(self, most_seconds: float, action: Callable[[], None]) -> None:
+    def _later(self, most_seconds: float, action: Callable[[], object]) -> None:
         self._simulation.after(self._simulation.chance.random() * most_seconds, action)

@@ -36,7 +36,7 @@ def check_state(simulation: "Simulation", fleet: Fleet) -> None:
     require(world.state.phase not in ENDED or not held, "an app that has ended has containers")
     for group in world.groups.values():
         role, name, fresh = group.role, group.name, Group(group.saved)
-        fresh.related = group.related
+        fresh.related, fresh.has_addresses = group.related, group.has_addresses
         for index in group.instances:
             tally(world, fresh, index)
         for key, members in vars(fresh).items():

@@ -12,7 +12,7 @@ from skerry.model.exits import Cause, Exit
 from skerry.model.resources import Host
 from skerry.model.roles import Ask, Grant
 
-After = Callable[[float, Callable[[], None]], object]
+After = Callable[[float, Callable[[], object]], object]
 
 
 class Faults(Struct, frozen=True):

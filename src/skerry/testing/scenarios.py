@@ -12,16 +12,16 @@ from skerry.testing.simulation import Simulation
 
 _HOSTS = 5
 _MOST_INSTANCES = 4
+_MAY_BE_EMPTY = ("proxy", "extra")  # so a bad upgrade of one could not be found out
 _HEALING_SECONDS = 3600
 
 
 def simulate(seed: int) -> Simulation:
     """Safety is checked under faults, and then convergence once they have ended."""
     chance = random.Random(seed)
-    rates = [chance.choice([0, 0, 0.02, 0.2]) for _ in range(3)]
-    faults = Faults(
-        *rates, driver_killed=chance.choice([0, 0.005, 0.03]), ignores_spread=chance.random() < 0.3
-    )
+    lost, late, repeated = (chance.choice([0, 0, 0.02, 0.2]) for _ in range(3))
+    killed, careless = chance.choice([0, 0.005, 0.03]), chance.random() < 0.3
+    faults = Faults(lost, late, repeated, driver_killed=killed, ignores_spread=careless)
     simulation = Simulation(f"local?hosts={_HOSTS}&racks={_HOSTS}&cpus=6", seed=seed, faults=faults)
     roles = _roles(chance)
     simulation.start({"name": "app", "roles": roles})
@@ -49,10 +49,16 @@ def _converge(simulation: Simulation) -> None:
 
 
 def _roles(chance: random.Random) -> dict[str, dict[str, Any]]:
-    store = {"command": "db ${instance.data}", "placement": chance.choice(["strict", "sticky"])}
+    store: dict[str, Any] = {
+        "command": "db ${instance.data}",
+        "placement": chance.choice(["strict", "sticky"]),
+    }
     if chance.random() < 0.5:
         store["env"] = {"PEERS": "${roles.store.main}"}
-    web = {"command": "web ${roles.store.main}", "after": ["store"] * chance.randrange(2)}
+    web: dict[str, Any] = {
+        "command": "web ${roles.store.main}",
+        "after": ["store"] * chance.randrange(2),
+    }
     web["upgrade"] = chance.choice([{}, {"surge": 2}, {"unavailable": 2}, {"unavailable": 0}])
     web["placement"] = chance.choice(["anywhere", "anywhere", "sticky"])
     proxy = {
@@ -79,14 +85,16 @@ def _change(
     name = chance.choice(sorted(roles))
     match chance.choice(["flex", "flex", "upgrade", "upgrade", "bad upgrade", "extra", "stop"]):
         case "flex" if name in {role.name for role in simulation.recorded().plan.roles}:
-            count = chance.randint(0, _MOST_INSTANCES)
+            count = chance.randint(name not in _MAY_BE_EMPTY, _MOST_INSTANCES)
             simulation.flex(name, count)
             recorded = simulation.recorded().groups[name].role.count
             simulation.require(recorded == count, "a flex that was confirmed is lost")
         case "upgrade":
             roles[name] = roles[name] | {"env": roles[name].get("env", {}) | {"VERSION": version}}
             simulation.upgrade({"name": "app", "roles": roles})
-        case "bad upgrade" if simulation.recorded().phase == "running":
+        case "bad upgrade" if (
+            simulation.recorded().phase == "running" and name not in _MAY_BE_EMPTY
+        ):
             bad = roles[name] | {"command": f"{roles[name]['command']} --bad={version}"}
             behaviour: Behaviour = "crashes" if name == "migrate" or version % 2 else "hangs"
             if simulation.recorded().groups.get(name):

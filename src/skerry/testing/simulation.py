@@ -66,7 +66,7 @@ class Simulation:
         self._behaviours: dict[str, Behaviour] = {}  # by revision
         self._roles = Plan().roles
         self._record = msgspec.json.encode(State())
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
         self._ports_in_use: Counter[tuple[str, int]] = Counter()
         self._next_port = itertools.count(20_000)
@@ -174,7 +174,7 @@ class Simulation:
 
     # For the manager and the containers.
 
-    def after(self, seconds: float, action: Callable[[], None]) -> None:
+    def after(self, seconds: float, action: Callable[[], object]) -> None:
         heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action))
 
     def tell(self, fact: facts.Fact) -> bool:

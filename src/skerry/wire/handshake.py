@@ -19,8 +19,9 @@ def python_version() -> str:
 
 def incompatibility(hello: Hello) -> str | None:
     if hello.protocol != PROTOCOL:
+        party = "evaluator" if hello.supervisor else "client"
         return (
-            f"the {'evaluator' if hello.supervisor else 'client'} has Skerry {hello.version} (protocol {hello.protocol})"
+            f"the {party} has Skerry {hello.version} (protocol {hello.protocol})"
             f" and the driver has Skerry {VERSION} (protocol {PROTOCOL})"
         )
     if hello.supervisor and hello.python != python_version():  # functions travel as bytecode

@@ -1,4 +1,4 @@
-"""A named app on this machine: a folder under SKERRY_HOME, and a keeper that restarts its driver."""
+"""A named app on this machine: a folder under SKERRY_HOME, and a keeper for its driver."""
 
 import contextlib
 import fcntl
@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from skerry.clusters.base import Site
-from skerry.logfiles import LogReader, LogWriter
-from skerry.store.folder import FolderStore, locked, make_private, remove_tree
+from skerry.files.folders import locked, make_private, remove_tree
+from skerry.files.logs import LogReader, LogWriter
+from skerry.store.folder import FolderStore
 
 _FOLLOW_SECONDS = 0.05
 

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from skerry.files.folders import make_private
+
 MAX_BYTES = 16 << 20
 OLD_FILES = 3
 _SHORTEST_SECRET = 4  # hiding shorter ones would blot out the whole log
@@ -60,7 +62,7 @@ class LogWriter:
         os.close(self._descriptor)
 
     def _open(self) -> int:
-        os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+        make_private(os.path.dirname(self._path))
         return os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def _rotate(self, full: os.stat_result) -> None:

@@ -1,0 +1,47 @@
+"""Private folders, and locks."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+
+
+def make_private(folder: str) -> None:
+    """`os.makedirs` would give its mode to the last folder only."""
+    if not os.path.isdir(folder):
+        make_private(os.path.dirname(folder))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+
+
+def remove_tree(folder: str) -> None:
+    """Also where a program has made its own folders read-only."""
+    import shutil
+
+    for parent, folders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in folders):
+            if not os.path.islink(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(path, 0o700)
+    shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def locked(path: str, patience_seconds: float, mode: int = fcntl.LOCK_EX) -> Iterator[int | None]:
+    """The lock's descriptor, or None. It is held until every copy of that has been closed."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + patience_seconds
+    try:
+        while not (held := _try_lock(descriptor, mode)) and time.monotonic() < deadline:
+            time.sleep(0.002)
+        yield descriptor if held else None
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
