@@ -302,6 +302,8 @@ class Hadoop:
             "yarn.resourcemanager.keytab": keytab,
             "yarn.nodemanager.principal": f"yarn/localhost@{REALM}",
             "yarn.nodemanager.keytab": keytab,
+            # To read logs, a secure node needs Hadoop's native library, which is not on Maven.
+            "yarn.log-aggregation-enable": "false",
         }
 
     def configure(self) -> None:

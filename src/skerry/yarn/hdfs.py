@@ -178,6 +178,8 @@ class Hdfs:
             if progress:
                 loop.call_soon_threadsafe(progress, count)
 
+        # WebHDFS would make missing parents too, but open to others.
+        await self.mkdirs(posixpath.dirname(_checked(path)))
         query = {"op": "CREATE", "overwrite": str(overwrite).lower(), "permission": f"{mode:o}"}
         try:
             await self._transfer(

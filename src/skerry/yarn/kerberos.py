@@ -20,6 +20,7 @@ except ImportError as error:
     ) from None
 
 _BUFFER_BYTES = 65536
+_NO_REASON = "Success", "Unknown error", "Unspecified GSS failure"
 
 
 class Kerberos:
@@ -68,11 +69,12 @@ class Kerberos:
         try:
             yield
         except gssapi.raw.GSSError as error:
-            reasons = error.get_all_statuses(error.min_code or error.maj_code, not error.min_code)
+            reasons = error.get_all_statuses(error.maj_code, True)
+            reasons += error.get_all_statuses(error.min_code, False)
             who, keytab = self._credentials.principal, self._credentials.keytab
             raise AuthenticationError(
                 f"could not authenticate to {self._server} with Kerberos",
-                why="; ".join(reasons),
+                why="; ".join(reason for reason in reasons if not reason.startswith(_NO_REASON)),
                 fix=f"check the keytab with `kinit -kt {keytab} {who}`"
                 if keytab
                 else f"get a new ticket with `{f'kinit {who}'.strip()}`, or give a keytab",

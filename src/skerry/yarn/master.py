@@ -111,9 +111,7 @@ class ApplicationMaster:
         self.nodes = NodeManagers(config, credentials)
         addresses = config.resource_managers("scheduler.address", 8030)
         patience = resource_manager_patience(config)
-        self._channel = Channel(
-            _SERVICE, addresses, config, credentials, patience=patience, known=True
-        )
+        self._channel = Channel(_SERVICE, addresses, config, credentials, patience=patience)
         self._channel.token = token
         self._ledger = Ledger()
         self._address: Fields = {}  # as registered

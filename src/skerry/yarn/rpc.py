@@ -56,6 +56,8 @@ class _Connection:
             self._end(response)
         except (OSError, HadoopError) as error:
             self._end(error)
+        finally:  # a loop that shuts down cancels this task, and clean-up may still make calls
+            self._end(ConnectionAbortedError("the connection was closed"))
 
     def _end(self, outcome: Response | Exception) -> None:
         self.broken = True
@@ -69,8 +71,7 @@ class Channel:
     """Connects when it is first used. A call whose answer is lost is sent again, with the same id,
     so make only calls that are safe to repeat or that the server recognizes.
 
-    It keeps trying for `patience` seconds, but briefly if no server has ever answered and none is
-    `known` to exist.
+    It keeps trying for `patience` seconds, but only briefly if no server has ever answered.
     """
 
     def __init__(
@@ -81,13 +82,12 @@ class Channel:
         credentials: Credentials,
         *,
         patience: float,
-        known: bool = False,
     ) -> None:
         self.addresses = addresses
         self.active = addresses[0]  # the last to answer, or the next to try
         self.token: Token | None = None  # for the next connection
         self._service, self._config, self._credentials = service, config, credentials
-        self._patience, self._known = patience, known
+        self._patience, self._answered = patience, False
         self._timeout = config.get_int("ipc.client.rpc-timeout.ms", 120_000) / 1000 or None
         self._client_id, self._call_ids = os.urandom(16), itertools.count()
         self._connection: _Connection | None = None
@@ -107,7 +107,7 @@ class Channel:
                 async with asyncio.timeout(self._timeout):
                     header, body = await connection.call(call_id, data)
                 if header.status is Status.SUCCESS:
-                    self._known = True
+                    self._answered = True
                     return body
                 what = f"{self._service.name} refused {method}"
                 raise refusal(what, header.exception, header.message)
@@ -177,7 +177,7 @@ class Channel:
 
     def _check_patience(self, waited: float, problems: dict[Address, str]) -> None:
         at_first = _TAKEOVER_SECONDS if len(self.addresses) > 1 else _FIRST_PATIENCE_SECONDS
-        if waited >= (self._patience if self._known else min(at_first, self._patience)):
+        if waited >= (self._patience if self._answered else min(at_first, self._patience)):
             source = self._config.directory or "the configuration"
             raise Unreachable(
                 f"could not reach {self._service.name}",
