@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from skerry.client import start as start
     from skerry.client import submit as submit
     from skerry.clusters.local import Local as Local
+    from skerry.clusters.yarn import Yarn as Yarn
     from skerry.driver import Context as Context
     from skerry.driver import Driver as Driver
     from skerry.driver import Evaluator as Evaluator
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "client": "App apps connect plan start submit",
     "clusters.local": "Local",
+    "clusters.yarn": "Yarn",
     "driver": "Context Driver Evaluator Request Task events run",
     "evaluator.task": "CurrentTask current_task",
     "model.errors": "AppError AppNotFound Cancelled EvaluatorLost LaunchError SerializationError"

@@ -85,7 +85,7 @@ def test_after_a_reboot_start_brings_everything_back():
 
 def test_a_frozen_driver_is_not_shown_as_running_and_force_ends_it(monkeypatch, survivors):
     monkeypatch.setattr("skerry.client.calls.ANSWER_SECONDS", 0.2)
-    monkeypatch.setattr("skerry.client.app._COMEBACK_SECONDS", 0.2)
+    monkeypatch.setattr("skerry.client.contact.COMEBACK_SECONDS", 0.2)
     app = skerry.start(app_of(web=SLEEPER))
     os.kill(app.status().driver.pid, signal.SIGSTOP)
     assert app.status().state == "unknown"

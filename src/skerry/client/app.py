@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from skerry import clusters
 from skerry.client import launching
-from skerry.client.calls import Caller, Waiter
+from skerry.client.calls import Waiter
+from skerry.client.contact import COMEBACK_SECONDS, Contact
 from skerry.client.logs import LogLine, as_lines
+from skerry.clusters import directory
 from skerry.clusters.base import Cluster
 from skerry.core import facts, report
 from skerry.core.fleet import Fleet
@@ -24,9 +26,6 @@ from skerry.wire import orders
 if TYPE_CHECKING:
     from skerry.spec.loading import SpecSource
 
-_COMEBACK_SECONDS = 2.0
-_DEAF_SECONDS = 120.0
-
 
 class App:
     """Get one from `skerry.connect`, `skerry.start` or `skerry.submit`.
@@ -39,6 +38,7 @@ class App:
     def __init__(self, name: str, cluster: Cluster, *, moved: bool = False) -> None:
         self.name = name
         self._site = cluster.site(name)
+        self._contact = Contact(self._site)
         self._cluster = cluster if moved else None  # otherwise, the one that it last ran on
 
     def __repr__(self) -> str:
@@ -47,26 +47,16 @@ class App:
     # Reading
 
     def exists_or_raise(self) -> None:
-        if self._site.store.load() is None:
-            raise self._not_found()
+        self._contact.record()
 
     def status(self, *, detailed: bool = False) -> Status:
         """With `detailed`, each instance has its history and its last exit."""
-        waiter = Waiter()
-        with contextlib.closing(Caller(self._site)) as caller:
-            while (record := self._record()).state.phase not in ENDED:
-                if status := caller.call(record.driver, orders.Query(detailed)):
-                    return status
-                if waiter.elapsed > _COMEBACK_SECONDS or not self._site.has_driver():
-                    break
-                waiter.pause("", quiet=True)
-        return self.recorded_status(detailed=detailed, answering=False)
+        answer = self._contact.query(detailed=detailed)
+        return answer or self.recorded_status(detailed=detailed, answering=False)
 
     def recorded_status(self, *, detailed: bool = False, answering: bool = True) -> Status:
         """From the record, without asking the driver."""
-        has_driver, record = self._site.has_driver(), self._record()
-        if record.state.phase not in ENDED and record.attached and not has_driver:
-            record.state.abandon("its attached driver died")
+        record, has_driver = self._contact.look()
         fleet = Fleet(record.state, trusting=answering and has_driver)
         status = report.status(fleet.world, self.name, time.time(), detailed=detailed)
         status.cluster = record.cluster
@@ -108,38 +98,35 @@ class App:
 
         With `follow`, it goes on until the app ends.
         """
-        record = self._record()
-        names = {name.partition(".")[0] for name in self._site.log_names()}
-        if role is not None:
-            self._known(role, {"driver", *record.state.groups, *names})
-        if index is not None and f"{role}.{index}" not in self._site.log_names() and not follow:
+        record = self._contact.record()
+        if role not in (None, "driver", *record.state.groups):
+            self._known(role or "", {"driver", *record.state.groups})
+        if index is not None and not follow and f"{role}.{index}" not in self._site.log_names():
             self.explain(role or "", index)
         pattern = r"driver" if record.function else r".*\.\d+"
         if role is not None:
             pattern = rf"{role}(\.\d+)?" if index is None else rf"{role}\.{index}"
-        return as_lines(
-            self._site.logs(
-                lambda name: bool(re.fullmatch(pattern, name)),
-                tail,
-                lambda: (
-                    follow and (self._site.has_driver() or not launching.is_over(self._record()))
-                ),
-            )
-        )
+
+        def more() -> bool:
+            record, has_driver = self._contact.look()
+            return has_driver or record.state.phase not in ENDED
+
+        def wanted(name: str) -> bool:
+            return bool(re.fullmatch(pattern, name))
+
+        return as_lines(self._site.logs(wanted, tail, more if follow else lambda: False))
 
     # Waiting
 
     def wait_ready(self, timeout: float | None = None) -> Status:
         """Until every role is ready, or the app has finished. Raises `AppError` if it fails."""
-        return self._wait(lambda s: s.state == "running" and self._settled(s, s.roles), timeout)
+        return self._wait(lambda s: s.state == "running" and self._settled(s, s.roles), Waiter(timeout))
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the app to end. A function's result is returned, or its exception raised."""
         waiter = Waiter(timeout)
-        while (record := self._record()).state.phase not in ENDED:
-            if not self._site.has_driver():
-                self._revive(waiter)
-            waiter.pause(f"{self.name} is still {record.state.phase}", quiet=True)
+        while (record := self._contact.wait_for_end(waiter)).state.phase not in ENDED:
+            pass  # it was started again before we saw it end
         if record.function and record.function.answered:
             from skerry.wire.outcomes import unpack_outcome
 
@@ -152,14 +139,14 @@ class App:
 
     def start(self, *, wait: bool = True, timeout: float | None = None) -> None:
         """Run it again as it last was, on the hosts that it had. Harmless if it is running."""
-        self._record()
+        self._contact.record()
         with contextlib.suppress(launching.AlreadyRunning), launching.claimed(self._site) as ledger:
-            cluster = self._cluster or clusters.resolve(self._record().cluster)
+            cluster = self._cluster or clusters.resolve(self._contact.record().cluster)
             record = launching.fresh_record(ledger, self._site, cluster)
             if record.function:
                 record.function.attempts, record.function.answered = 0, False
             launching.begin(ledger, record, self._site, cluster, attached=False)
-            self._site.submit(str(cluster))
+            self._site.submit(record)
         if wait:
             self.wait_ready(timeout)
 
@@ -177,8 +164,8 @@ class App:
             limits = clusters.resolve(record.cluster).limits
             return flexing(record.state, role, order.count, order.relative, limits)
 
-        if self._order(order, offline, timeout) and wait:
-            self._wait(lambda status: self._settled(status, status.roles.keys() & {role}), timeout)
+        if self._contact.order(order, offline, waiter := Waiter(timeout)) and wait:
+            self._wait(lambda status: self._settled(status, status.roles.keys() & {role}), waiter)
 
     def upgrade(
         self, spec: "SpecSource", *, wait: bool = True, timeout: float | None = None
@@ -186,7 +173,7 @@ class App:
         """Roll the app over to this spec. Raises `AppError`, after any rollback, if that fails."""
         from skerry.spec.loading import Loaded
 
-        loaded, record = Loaded(spec), self._record()
+        loaded, record = Loaded(spec), self._contact.record()
         if loaded.spec.name != self.name or record.function:
             what = (
                 "a function" if record.function else f"not {loaded.spec.name}, which the spec names"
@@ -214,93 +201,44 @@ class App:
                 raise AppError(what, why=status.upgrade.reason or "")
             return status.upgrade.state == "done"
 
-        if (first := self._order(order, offline, timeout)) and wait:
-            self._wait(done, timeout)
+        if (first := self._contact.order(order, offline, waiter := Waiter(timeout))) and wait:
+            self._wait(done, waiter)
 
     def stop(self, *, wait: bool = True, force: bool = False, timeout: float | None = None) -> None:
         """End every instance, and keep the record, logs and data. `force` kills them at once."""
         if force:
-            record = self._record()
+            record = self._contact.record()
             self._site.kill(record.driver.pid if record.attached and record.driver else None)
-            with launching.claimed(self._site, _COMEBACK_SECONDS) as ledger:
-                if ledger.record and ledger.record.state.phase not in ENDED:
+            with launching.claimed(self._site, COMEBACK_SECONDS) as ledger:
+                if ledger.record and record.state.phase not in ENDED:
                     ledger.record.state.abandon("it was stopped by force", "stopped")
                     ledger.record.driver = None
                     ledger.save(ledger.record)
             return
-        self._order(orders.Halt(), None, timeout)
-        waiter = Waiter(timeout)
-        epoch = self._record().epoch
-        while wait and (self._site.has_driver() or not launching.is_over(self._record())):
-            status = self.recorded_status()
-            if status.state in ("starting", "running") and self._record().epoch != epoch:
-                return  # someone has started it again already
-            if status.state == "unknown":
-                self._revive(waiter)
-            left = sum(
-                i.state != "stopped" for role in status.roles.values() for i in role.instances
-            )
-            waiter.pause(f"{self.name} is stopping; {left} instances are left")
+
+        def progress(record: Record) -> str:
+            instances = (i for group in record.state.groups.values() for i in group.instances.values())
+            return f"{self.name} is stopping; {sum(bool(i.containers) for i in instances)} instances are left"
+
+        self._contact.order(orders.Halt(), None, waiter := Waiter(timeout))
+        if wait:
+            self._contact.wait_for_end(waiter, progress)
 
     def destroy(self) -> None:
         """Stop the app if it is running, and delete its record, its logs and all its data."""
         self.stop()
         with launching.claimed(self._site) as ledger:
-            if ledger.record and not launching.is_over(ledger.record):
+            if (record := ledger.record or self._contact.record()).state.phase not in ENDED:
                 raise launching.AlreadyRunning(self.name)
             self._site.kill(None)  # an attached driver's instances may still be on their way out
-            self._site.destroy()
+            self._site.destroy(record)
+        directory.forget(self.name)
 
-    # Reaching the driver
-
-    def _order(
-        self,
-        order: orders.Order,
-        offline: Callable[[Record], facts.Planned | facts.Flexed] | None,
-        timeout: float | None,
-    ) -> Status | None:
-        """Returns None if the app has ended, in which case `offline` has changed its record."""
-        waiter = Waiter(timeout)
-        with contextlib.closing(Caller(self._site)) as caller:
-            while True:
-                has_driver, record = self._site.has_driver(), self._record()
-                if record.state.phase in ENDED or (record.attached and not has_driver):
-                    if offline is None or self._change_record(order, offline):
-                        return None
-                elif status := caller.call(record.driver, order):
-                    return status
-                else:
-                    self._await_driver(waiter)
-
-    def _change_record(
-        self, order: orders.Order, offline: Callable[[Record], facts.Planned | facts.Flexed]
-    ) -> bool:
-        with contextlib.suppress(launching.AlreadyRunning), launching.claimed(self._site) as ledger:
-            if (record := ledger.record) and launching.is_over(record):
-                if getattr(order, "id", None) not in record.orders:
-                    launching.decide_offline(record.state, offline(record))
-                    ledger.save(record)
-                return True
-        return False
-
-    def _wait(self, done: Callable[[Status], bool], timeout: float | None) -> Status:
-        waiter, unanswered = Waiter(timeout), None
-        with contextlib.closing(Caller(self._site)) as caller:
-            while True:
-                record = None if caller.linked else self._record()
-                if record and record.state.phase in ENDED:
-                    if (status := self.recorded_status()).state == "finished":
-                        return status
-                    raise self._ended(status)
-                if answer := caller.call(record.driver if record else None, orders.Query()):
-                    unanswered = None
-                    if answer.state in ("starting", "running") and done(answer):
-                        return answer
-                    waiter.pause(answer.progress())
-                elif record:
-                    unanswered = unanswered or Waiter()
-                    self._await_driver(unanswered)
-                    waiter.pause("", quiet=True) if timeout else None
+    def _wait(self, done: Callable[[Status], bool], waiter: Waiter) -> Status:
+        status = self._contact.wait(done, waiter) or self.recorded_status()
+        if status.state in ("failed", "stopped"):
+            raise self._ended(status)
+        return status
 
     def _settled(self, status: Status, roles: Collection[str]) -> bool:
         for name in roles:
@@ -309,38 +247,6 @@ class App:
                 why = f"it {detail.last_exit.with_output()}" if detail.last_exit else ""
                 raise AppError(f"{name}.{stuck.index} does not become ready", why=why)
         return all(status.roles[name].settled for name in roles)
-
-    def _await_driver(self, waiter: Waiter) -> None:
-        if not self._site.has_driver():
-            self._revive(waiter)
-        if waiter.elapsed > _DEAF_SECONDS:
-            what = f"the driver of {self.name} has not answered for {_DEAF_SECONDS:g} s"
-            raise AppError(
-                what, fix=f"see `skerry logs {self.name} driver`, or stop it with --force"
-            )
-        waiter.pause(f"waiting for the driver of {self.name}")
-
-    def _revive(self, waiter: Waiter) -> None:
-        """Give a running app a driver, when its own has died together with its keeper."""
-        with contextlib.suppress(launching.AlreadyRunning), launching.claimed(self._site) as ledger:
-            if (record := ledger.record) is None or record.state.phase in ENDED:
-                return
-            if record.attached:
-                record.state.abandon("its attached driver died")
-                return ledger.save(record)
-            if waiter.revived:
-                last = "".join(f"\n    | {line.text}" for line in self.logs("driver", tail=12))
-                raise AppError(f"the driver of {self.name} keeps failing", why=f"it said:{last}")
-            waiter.revived = True
-            self._site.submit(record.cluster)
-
-    def _record(self) -> Record:
-        if record := Ledger(self._site.store).record:
-            return record
-        raise self._not_found()
-
-    def _not_found(self) -> AppNotFound:
-        return AppNotFound(f"there is no app named {self.name}", fix="`skerry list` shows them all")
 
     def _ended(self, status: Status) -> AppError:
         what = "failed" if status.state == "failed" else "was stopped"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from skerry.clusters import directory
 from skerry.clusters.base import Cluster, Site
 from skerry.core import facts
 from skerry.core.fleet import Fleet
@@ -30,9 +31,11 @@ class AlreadyRunning(AppError):
         super().__init__(f"{name} is already running", fix=fix)
 
 
-def is_over(record: Record) -> bool:
-    """Given that it has no driver. An attached driver's instances have ended with it."""
-    return record.state.phase in ENDED or record.attached
+def end_if_dead(record: Record, site: Site) -> None:
+    """Given that it has no driver."""
+    if record.state.phase not in ENDED:
+        if reason := "its attached driver died" if record.attached else site.obituary():
+            record.state.abandon(reason)
 
 
 @contextlib.contextmanager
@@ -43,6 +46,8 @@ def claimed(site: Site, patience_seconds: float = _GLANCE_SECONDS) -> Iterator[L
         with site.claim(patience_seconds) as won:
             ledger = Ledger(site.store)
             if won:
+                if ledger.record:
+                    end_if_dead(ledger.record, site)
                 yield ledger
                 return
         running = ledger.record and ledger.record.state.phase not in ENDED
@@ -57,6 +62,8 @@ def compile_spec(
     stored = site.store.read("salt")
     salt = stored or os.urandom(32)
     deployment = loaded.compile(restart, salt, cluster.limits)
+    if write:
+        site.stage_code(cluster, loaded.spec.folder)
     for each in deployment.roles if write else ():
         if each.secrets:
             if not stored:
@@ -74,16 +81,14 @@ def compile_spec(
 
 def decide_offline(state: State, fact: facts.Planned | facts.Flexed) -> None:
     """Change an app that has ended. The core does it as it would for a running one."""
-    if state.phase not in ENDED:
-        state.abandon("its attached driver died")
     Fleet(state).step(fact, time.time())
 
 
 def fresh_record(ledger: Ledger, site: Site, cluster: Cluster) -> Record:
     """The last run's record if there is one, for its history, made ready for another run."""
     record = ledger.record or Record(FORMAT, site.name, str(cluster), State())
-    if not is_over(record):  # its driver and its keeper have both died
-        site.submit(record.cluster)
+    if record.state.phase not in ENDED:  # its driver and its keeper have both died
+        site.submit(record)
         raise AlreadyRunning(site.name)
     return record
 
@@ -93,12 +98,13 @@ def begin(ledger: Ledger, record: Record, site: Site, cluster: Cluster, *, attac
     record.state.begin(time.time())
     private.write_keys(site.store, make_keys(tls=cluster.needs_tls))
     ledger.save(record)
+    directory.remember(site.name, record.cluster)
     site.store.prune("secrets", set(record.definitions))
     site.store.prune("files", {definition.files for definition in record.definitions.values()})
 
 
 @contextlib.contextmanager
-def launching(loaded: "Loaded", cluster: Cluster, *, attached: bool) -> Iterator[Site]:
+def launching(loaded: "Loaded", cluster: Cluster, *, attached: bool) -> Iterator[tuple[Site, Record]]:
     """Record a new run of a spec. The caller starts its driver, within the claim."""
     site, restart = cluster.site(loaded.spec.name), default_restart(attached=attached)
     if Ledger(site.store).record is None:  # so that a bad spec leaves no folder behind
@@ -112,7 +118,7 @@ def launching(loaded: "Loaded", cluster: Cluster, *, attached: bool) -> Iterator
         record.function, record.hidden = None, loaded.secret_variables()
         record.definitions = deployment.definitions
         begin(ledger, record, site, cluster, attached=attached)
-        yield site
+        yield site, record
 
 
 def default_restart(*, attached: bool) -> Restart:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -10,6 +10,7 @@ import msgspec
 from skerry import clusters
 from skerry.client import launching
 from skerry.client.app import App
+from skerry.clusters import directory
 from skerry.clusters.base import Cluster
 from skerry.core import facts
 from skerry.model.errors import SerializationError, UsageError, summarize
@@ -27,15 +28,16 @@ def start(
     spec: "SpecSource",
     cluster: str | Cluster | None = None,
     *,
+    environment: str | None = None,
     wait: bool = True,
     timeout: float | None = None,
 ) -> App:
     """Start a spec, detached. With `wait`, return once every role is ready."""
     from skerry.spec.loading import Loaded
 
-    resolved, loaded = clusters.resolve(cluster), Loaded(spec)
-    with launching.launching(loaded, resolved, attached=False) as site:
-        site.submit(str(resolved))
+    resolved, loaded = clusters.resolve(cluster, environment), Loaded(spec)
+    with launching.launching(loaded, resolved, attached=False) as (site, record):
+        site.submit(record)
     app = App(site.name, resolved)
     if wait:
         app.wait_ready(timeout)
@@ -48,6 +50,8 @@ def submit(
     *args: Any,
     name: str | None = None,
     cluster: str | Cluster | None = None,
+    environment: str | None = None,
+    files: Sequence[str] = (),
     restarts: int = 0,
 ) -> App:
     """Run the async `function(driver, *args)`, detached.
@@ -62,7 +66,7 @@ def submit(
 
     if not callable(function):
         raise UsageError("skerry.submit takes an async function", fix="pass it without calling it")
-    resolved, label = clusters.resolve(cluster), name_of(function)
+    resolved, label = clusters.resolve(cluster, environment, files), name_of(function)
     name = check_name(name or f"job-{os.urandom(3).hex()}", "name")
     info = Function(label, whole_number(restarts, "restarts"))
     try:
@@ -75,9 +79,10 @@ def submit(
         launching.decide_offline(record.state, facts.Planned(Plan()))
         record.function, record.definitions = info, {}
         surroundings = os.getcwd(), [os.path.abspath(entry) for entry in sys.path], sys.argv
-        site.store.write(private.FUNCTION, pickle.dumps((*surroundings, call)))
+        site.store.write(private.FUNCTION, pickle.dumps((*surroundings, list(files), call)))
+        site.stage_code(resolved, None)
         launching.begin(ledger, record, site, resolved, attached=False)
-        site.submit(str(resolved))
+        site.submit(record)
     return App(name, resolved)
 
 
@@ -85,11 +90,10 @@ def plan(spec: "SpecSource", cluster: str | Cluster | None = None) -> list[Chang
     """Check a spec, and say what starting it or upgrading to it would do. It changes nothing."""
     from skerry.spec.loading import Loaded
 
-    resolved, loaded = clusters.resolve(cluster), Loaded(spec)
+    loaded = Loaded(spec)
+    resolved = clusters.resolve(cluster or directory.cluster_of(loaded.spec.name))
     site = resolved.site(loaded.spec.name)
     record = Ledger(site.store).record
-    if record and cluster is None:
-        resolved = clusters.resolve(record.cluster)
     restart = launching.default_restart(attached=bool(record and record.attached))
     deployment = launching.compile_spec(loaded, site, resolved, restart, write=False)
     before = {role.name: role for role in record.state.plan.roles} if record else {}
@@ -101,7 +105,7 @@ def plan(spec: "SpecSource", cluster: str | Cluster | None = None) -> list[Chang
         if old and record:
             keys = _differences(record.definitions[old.revision], each.definition)
             replaced = old.revision != role.revision
-            policy = _differences(old, role) - {"revision", "count", "declared", "holds_data"}
+            policy = _differences(old, role) - {"revision", "count", "declared", "holds_data", "files"}
             change.keys = sorted((keys or ({"secrets"} if replaced else set())) | policy)
             change.action = "replace" if replaced else "scale" if count != old.count else "keep"
         changes.append(change)

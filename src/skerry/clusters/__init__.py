@@ -2,16 +2,21 @@
 
 import importlib
 import os
+from collections.abc import Sequence
 from urllib.parse import parse_qsl, urlsplit
 
 from skerry.clusters.base import Cluster
 from skerry.model.errors import UsageError, suggest
 
-_KINDS = {"local": "Local"}
+_KINDS = {"local": "Local", "yarn": "Yarn"}
 
 
-def resolve(cluster: "str | Cluster | None") -> Cluster:
+def resolve(
+    cluster: "str | Cluster | None", environment: str | None = None, files: Sequence[str] = ()
+) -> Cluster:
     """The cluster that the caller named, or else `SKERRY_CLUSTER`, or else the local one."""
+    if environment is not None or files:
+        return resolve(cluster).shipping(environment, files)
     if isinstance(cluster, Cluster):
         return cluster
     source = "SKERRY_CLUSTER" if cluster is None else "cluster"

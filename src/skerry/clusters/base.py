@@ -4,18 +4,24 @@ It has two halves: a `Site` submits and finds one app, and an `Allocator` handle
 """
 
 import abc
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
 from skerry.core.facts import ClusterFact
+from skerry.model.definitions import Definition
 from skerry.model.errors import UsageError, suggest
 from skerry.model.roles import Ask, Grant, Limits, Role
+from skerry.model.status import AppState
 from skerry.store import Store
 from skerry.wire.messages import Invitation
 from skerry.wire.transport import Door
+
+if TYPE_CHECKING:
+    from skerry.store.record import Record
 
 Report = Callable[[ClusterFact], object]
 
@@ -28,8 +34,9 @@ class Allocator(abc.ABC):
     """
 
     listen_on: str | Door  # where supervisors and clients can reach the driver; see `Listener`
-    # Whether containers see the caller's folders and should have the caller's variables.
-    shares_environment: bool
+    shares_folders: bool  # containers see the caller's folders
+    shares_variables: bool  # and should have the caller's variables
+    settings: Mapping[str, str] = {}  # variables that every container of the app has
 
     @property
     def needs_tls(self) -> bool:
@@ -63,9 +70,22 @@ class Allocator(abc.ABC):
     def survey(self, number: int) -> None:
         """Report `Surveyed`, from the manager's own list. If it does not answer, report nothing."""
 
+    def suspect(self) -> None:  # noqa: B027
+        """A supervisor has hung up, so a manager that is polled may soon have news."""
+
     @abc.abstractmethod
-    async def close(self) -> None:
+    async def close(self, failure: str | None) -> None:
         """Leave nothing of the app running."""
+
+
+class Paths(NamedTuple):
+    """Where one instance's things are, as its supervisor sees them."""
+
+    folder: str  # in which it runs, unless it needs a sandbox
+    sandbox: str
+    files: str
+    data: str
+    log: str
 
 
 class Site(abc.ABC):
@@ -73,19 +93,31 @@ class Site(abc.ABC):
 
     name: str
     store: Store
-    folder: str  # the app's private folder, as its containers see it
+    ships_logs: bool  # instances' output must go through the driver to `keep_log`
 
     @abc.abstractmethod
     def claim(self, patience_seconds: float) -> AbstractContextManager[bool]:
         """The sole right to start a driver, or False while there is one."""
 
     @abc.abstractmethod
-    def submit(self, cluster: str) -> None:
+    def stage_code(self, cluster: "Cluster", modules_from: str | None) -> None:
+        """Put the caller's code where the app's next containers will find it."""
+
+    @abc.abstractmethod
+    def submit(self, record: "Record") -> None:
         """Within a claim: start a detached driver, which is started again if it dies."""
 
     @abc.abstractmethod
     def has_driver(self) -> bool:
         """Whether a driver is running or will be without anyone's help."""
+
+    @abc.abstractmethod
+    def delay(self) -> str | None:
+        """Why the manager has not started the driver yet, if it has not."""
+
+    @abc.abstractmethod
+    def obituary(self) -> str | None:
+        """Given that it has no driver: why all of it has ended, unless instances may run on."""
 
     @abc.abstractmethod
     def kill(self, driver_pid: int | None) -> None:
@@ -101,8 +133,24 @@ class Site(abc.ABC):
     def log_names(self) -> list[str]: ...
 
     @abc.abstractmethod
-    def destroy(self) -> None:
+    def destroy(self, record: "Record") -> None:
         """Delete the record, the logs and the data."""
+
+    # For its driver.
+
+    @abc.abstractmethod
+    def paths(self, grant: Grant, name: str, definition: Definition) -> Paths: ...
+
+    @abc.abstractmethod
+    def keep_log(self, name: str, data: bytes) -> None:
+        """This must not block."""
+
+    @abc.abstractmethod
+    def flush_logs(self) -> None: ...
+
+    @abc.abstractmethod
+    async def finish(self, outcome: AppState, reason: str | None) -> None:
+        """Tell the manager that a detached driver is done, and is not to be started again."""
 
 
 class Cluster(abc.ABC):
@@ -110,6 +158,7 @@ class Cluster(abc.ABC):
 
     runs_images: bool
     needs_tls: bool
+    files: Sequence[str] = ()
 
     @classmethod
     @abc.abstractmethod
@@ -131,6 +180,15 @@ class Cluster(abc.ABC):
 
     @abc.abstractmethod
     def app_names(self) -> list[str]: ...
+
+    def shipping(self, environment: str | None, files: Sequence[str]) -> Self:
+        """This cluster with that runtime. Where the caller's own is at hand, nothing is shipped."""
+        if environment not in (None, "shared", "pack"):
+            fix = 'use "shared" or "pack", or another cluster'
+            raise UsageError(f"{self} cannot run in the environment {environment!r}", fix=fix)
+        if missing := [path for path in files if not os.path.exists(path)]:
+            raise UsageError(f"files names {missing[0]!r}, which does not exist")
+        return self
 
     def warmed(self) -> Self:
         """This cluster for one pool that is about to open, with what is slow already begun."""

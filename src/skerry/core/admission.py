@@ -43,9 +43,11 @@ def check_fits(role: Role, limits: Limits, what: str) -> None:
             f"all {role.count} must start together, each with {role.resources};"
             f" {limits.source} has room for {room}"
         )
+    if limits.max_labels is not None and len(role.where.labels) > limits.max_labels:
+        raise refuse(f"{limits.source} takes at most {limits.max_labels} label", "name only one")
     if role.holds_data and not limits.keeps_data:
         why = f"it uses ${{instance.data}}, and {limits.source} has nowhere to keep that"
-        raise refuse(why, "give the cluster a data folder")
+        raise refuse(why, "give the cluster a folder on its nodes, as in yarn?data=/srv/skerry")
     fixed = [name for name, number in role.ports if number]
     if fixed and role.count > 1 and limits.one_network:
         raise refuse(

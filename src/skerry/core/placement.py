@@ -34,7 +34,7 @@ def ask(world: World, group: Group, instance: Instance, *, choosy: bool = True) 
         racks = _taken(group, "rack", but=instance) if role.spread == "rack" and not choosy else ()
         where = replace(where, avoid_hosts=frozenset(avoided), avoid_racks=frozenset(racks))
     world.containers[name] = container
-    world.asks[role.name].append(Ask(name, role.name, role.resources, where, role.spread))
+    world.asks[role.name].append(Ask(name, role.name, role.resources, where, role.spread, role.files))
     return container
 
 
@@ -48,11 +48,12 @@ def move_in(world: World, instance: Instance, container: Container) -> None:
     assert container.grant
     host = container.grant.host
     if container.holds_data and instance.home not in (None, host):
-        found = "with older data" if host in instance.earlier_homes else "empty"
+        found = "with older data" if host in instance.data_hosts else "empty"
         instance.data_note = f"it came up {found} on {host}; its data is still on {instance.home}"
-        instance.earlier_homes = sorted({*instance.earlier_homes, instance.home or ""})
         world.remember(instance, instance.data_note)
         instance.has_data = False
+    if container.holds_data:
+        instance.data_hosts = sorted({*instance.data_hosts, host})
     instance.home, instance.ports = host, container.ports
 
 

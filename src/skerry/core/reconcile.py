@@ -91,7 +91,7 @@ def _let_go(world: World, group: Group, instance: Instance) -> None:
             return
         if group.role.is_worker:
             failures.vacate(world, group, instance, failures.CLOSED)
-        elif not (instance.home and (group.role.placement != "anywhere" or group.role.holds_data)):
+        elif not (instance.data_hosts or (instance.home and group.role.placement != "anywhere")):
             del group.instances[instance.index]
 
 

@@ -57,7 +57,7 @@ class Instance(Struct, eq=False, omit_defaults=True):
     home: str | None = None
     ports: dict[str, int] = {}
     has_data: bool = False  # at its home
-    earlier_homes: list[str] = []
+    data_hosts: list[str] = []  # every one where it may have left some
     data_note: str | None = None
     history: list[Happening] = []
     last_exit: Exit | None = None
@@ -113,6 +113,10 @@ class State(Struct, omit_defaults=True):
         roles = tuple(group.role for group in self.groups.values() if not group.removed)
         return Plan(roles, self.lifetime_seconds)
 
+    def hosts_with_data(self) -> list[str]:
+        instances = (each for group in self.groups.values() for each in group.instances.values())
+        return sorted({host for each in instances for host in each.data_hosts})
+
     def abandon(self, reason: str, outcome: AppState = "failed") -> None:
         """End a run whose driver and containers are known to be gone."""
         self.phase, self.reason, self.supervisors = outcome, reason, {}
@@ -133,7 +137,7 @@ class State(Struct, omit_defaults=True):
                     home=old.home,
                     ports=old.ports,
                     has_data=old.has_data,
-                    earlier_homes=old.earlier_homes,
+                    data_hosts=old.data_hosts,
                     data_note=old.data_note,
                     history=old.history,
                     last_exit=old.last_exit,

@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from skerry import clusters
@@ -42,12 +42,14 @@ class Driver(Handle):
         self,
         cluster: str | Cluster | None = None,
         *,
+        environment: str | None = None,
+        files: Sequence[str] = (),
         lost_after: float = LOST_AFTER_SECONDS,
         charter: Charter | None = None,
     ) -> None:
         self.attempt = 1  # counts up when a detached function is run again
         self._charter = charter or Charter()
-        self.cluster = clusters.resolve(cluster)
+        self.cluster = clusters.resolve(cluster, environment, files)
         self._lost_after_seconds = positive_number(lost_after, "lost_after")
         self._engine: Engine | None = None
         self._closed = False
@@ -60,6 +62,11 @@ class Driver(Handle):
     def evaluators(self) -> list[Evaluator]:
         """All that have been requested and have not ended for good."""
         return list(self._evaluators)
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        """What the cluster's providers gave. Every evaluator has these as variables."""
+        return self.engine.allocator.settings
 
     @property
     def engine(self) -> Engine:
@@ -108,15 +115,18 @@ class Driver(Handle):
         whole_number(retries, "retries")
         timeout = None if task_timeout is None else positive_number(task_timeout, "task_timeout")
         check_fits(role, self.cluster.limits(role), "the request")
-        shared = engine.allocator.shares_environment
+        allocator, variables = engine.allocator, _variables(env or {})
+        if clash := min(variables.keys() & allocator.settings.keys(), default=None):
+            raise UsageError(f"env and a provider both set {clash}", fix="leave it to one of them")
+        shared = allocator.shares_folders
         around = Surroundings(
             engine,
             self._bulletin,
             self._waits,
             role.name,
-            caller_program(pooled=queue is not None, task_timeout=timeout),
-            os.getcwdb() if shared else b"",
-            worker_env(cpus, _variables(env or {}), inherit=shared),
+            caller_program(shared=shared, pooled=queue is not None, task_timeout=timeout),
+            os.getcwdb() if shared else b"files" * bool(self.cluster.files),
+            worker_env(cpus, variables, inherit=allocator.shares_variables),
         )
         tenants = [
             WorkerTenant(around, index, queue or self._new_queue(retries=retries, prefetch=False))
@@ -164,8 +174,8 @@ class Driver(Handle):
         self._board = Switchboard(self._fault)
         try:
             await self._engine.open()
-        except BaseException:
-            await self._take_down()
+        except BaseException as error:
+            await self._take_down(error)
             raise
         return self
 
@@ -179,7 +189,7 @@ class Driver(Handle):
             outcomes = await asyncio.gather(*closing, return_exceptions=True)
         finally:
             slow.cancel()
-            await self._take_down()
+            await self._take_down(error)
         problems = [outcome for outcome in outcomes if outcome is not None]
         first = problems.pop(0) if problems and error is None else None
         for problem in problems:
@@ -187,7 +197,7 @@ class Driver(Handle):
         if first:
             raise first
 
-    async def _take_down(self) -> None:
+    async def _take_down(self, error: BaseException | None) -> None:
         assert self._engine
         for queue in list(self._queues):
             queue.abort(SkerryError("the driver has closed"))
@@ -196,7 +206,7 @@ class Driver(Handle):
         self._board.close()
         self._functions.clear()
         self._bulletin.publish(None)
-        await self._engine.close()
+        await self._engine.close(None if error is None else summarize(error))
 
     def _new_queue(self, **options: Any) -> TaskQueue:
         queue = TaskQueue(self._board, self._functions, **options)
@@ -231,6 +241,8 @@ def run(
     /,
     *args: Any,
     cluster: str | Cluster | None = None,
+    environment: str | None = None,
+    files: Sequence[str] = (),
     lost_after: float = LOST_AFTER_SECONDS,
 ) -> T:
     """Call the async `function(driver, *args)` and return its result, leaving nothing running."""
@@ -240,7 +252,7 @@ def run(
             "skerry.run takes a function, not the result of calling one",
             fix=f"write skerry.run({function.__name__}, *args)",
         )
-    driver = Driver(cluster, lost_after=lost_after)
+    driver = Driver(cluster, environment=environment, files=files, lost_after=lost_after)
 
     async def main() -> T:
         async with driver:

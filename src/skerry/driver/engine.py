@@ -6,6 +6,8 @@ import time
 from collections import deque
 from typing import Protocol, assert_never
 
+from msgspec.structs import replace
+
 from skerry.clusters.base import Allocator, Cluster
 from skerry.core import effects, facts
 from skerry.core.fleet import Fleet
@@ -13,6 +15,7 @@ from skerry.core.state import State
 from skerry.driver import console
 from skerry.driver.control import ControlLink
 from skerry.driver.gate import Gate
+from skerry.model.exits import Cause, Exit
 from skerry.model.roles import Grant, Role
 from skerry.wire import messages
 from skerry.wire.frames import Frame
@@ -73,6 +76,7 @@ class Engine:
         self._tenants: dict[tuple[str, int], Tenant] = {}
         self._occupants: dict[str, Tenant] = {}  # by container
         self._supervisors: dict[str, ControlLink] = {}
+        self._evictions: dict[str, Exit] = {}
         self._arrivals: dict[str, tuple[Link, int]] = {}
         self._alarm: asyncio.TimerHandle | None = None
         self._beat_seconds = min(1.0, lost_after_seconds / _SILENT_BEATS)
@@ -90,10 +94,10 @@ class Engine:
             (self.gate.address,), keys.evaluator_token, keys.evaluator, self._beat_seconds
         )
         held = [(c.role, c.grant) for c in world.containers.values() if c.grant]
-        await self.allocator.open(invitation, self.tell, held)
+        await self.allocator.open(invitation, self._hear_from_cluster, held)
         self.tell(facts.Resumed())
 
-    async def close(self, *, release: bool = True) -> None:
+    async def close(self, failure: str | None, *, release: bool = True) -> None:
         """Unless it is to `release` them, the containers are left for the next driver."""
         self._closed = True
         for timer in self._roll_call, self._alarm, self._recorder:
@@ -103,7 +107,7 @@ class Engine:
         for link in self._supervisors.values():
             link.close()
         if release:
-            await self.allocator.close()
+            await self.allocator.close(failure)
 
     def define(self, role: Role, tenants: list[Tenant]) -> None:
         self._tenants.update(((role.name, i), tenant) for i, tenant in enumerate(tenants))
@@ -158,6 +162,11 @@ class Engine:
         finally:
             self._applying = False
 
+    def _hear_from_cluster(self, fact: facts.ClusterFact) -> None:
+        if isinstance(fact, facts.Ended) and (seen := self._evictions.pop(fact.container, None)):
+            fact = replace(fact, exit=replace(fact.exit, ticket=seen.ticket, output=seen.output))
+        self.tell(fact)
+
     def _ring(self, deadline: float) -> None:
         self._alarm = None
         self._clock_offset += max(deadline - self.now, 0)  # rounding can leave it just short
@@ -171,6 +180,7 @@ class Engine:
                 self.allocator.launch(container)
             case effects.Release(container, supervisor, unresponsive):
                 self._occupants.pop(container, None)
+                self._evictions.pop(container, None)
                 self._send(supervisor, messages.Forget(container))
                 self.allocator.release(container, unresponsive=unresponsive)
             case effects.Survey(number):
@@ -240,12 +250,15 @@ class Engine:
             case messages.Alive(container, pid, ready, detail, seen, new_data):
                 alive = facts.Alive(container, pid, ready, detail, seen, new_data)
                 self.tell(facts.Reported(supervisor, alive))
+            case messages.Exited(container, exit) if exit.cause is Cause.PREEMPTED:
+                self._evictions[container] = exit  # its supervisor was told to end, but not why
             case messages.Exited(container, exit):
                 self.tell(facts.Reported(supervisor, facts.Ended(container, exit)))
 
     def _hang_up(self, supervisor: str) -> None:
         # Only the manager knows why, so its word is awaited.
         del self._supervisors[supervisor]
+        self.allocator.suspect()
         self.tell(facts.Silent(supervisor))
 
     def _call_roll(self) -> None:

@@ -48,8 +48,8 @@ class Surroundings(Struct, frozen=True):
     env: dict[bytes, bytes]
 
 
-def caller_program(*, pooled: bool, task_timeout: float | None) -> messages.Worker:
-    path = [os.fsencode(os.path.abspath(entry)) for entry in sys.path]
+def caller_program(*, shared: bool, pooled: bool, task_timeout: float | None) -> messages.Worker:
+    path = [os.fsencode(os.path.abspath(entry)) for entry in sys.path] if shared else []
     return messages.Worker(path, list(map(os.fsencode, sys.argv)), pooled, task_timeout)
 
 
@@ -94,7 +94,8 @@ class WorkerTenant:
     # Called by the engine.
 
     def start_message(self, grant: Grant) -> messages.Start:
-        around, env = self.around, self.around.env
+        around = self.around
+        env = around.env | {b"SKERRY_HEAP_MB": b"%d" % grant.usable_mb}
         if grant.devices is not None:
             env = env | {b"CUDA_VISIBLE_DEVICES": ",".join(grant.devices).encode()}
         memory_bytes = int(grant.resources.memory_bytes)

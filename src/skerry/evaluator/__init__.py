@@ -6,8 +6,8 @@ import os
 import sys
 
 
-def main(name: str, program: str) -> None:
-    """Run the supervisor of this name, whose invitation is the first line of standard input.
+def main(name: str, program: str, invited: bytes = b"") -> None:
+    """Run the supervisor of this name, whose invitation may come as a line of standard input.
 
     It loads what its `program` needs before it waits for that: `worker` or `command_child`.
     """
@@ -20,7 +20,7 @@ def main(name: str, program: str) -> None:
     from skerry.wire.messages import Invitation
 
     importlib.import_module(f"{__name__}.{program}")
-    if not (line := sys.stdin.buffer.readline()):  # the driver ended before it had begun
+    if not (line := invited or sys.stdin.buffer.readline()):  # the driver ended before it had begun
         return
     invitation = msgspec.json.decode(line, type=Invitation)
     try:

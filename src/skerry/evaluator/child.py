@@ -56,7 +56,7 @@ class Child(abc.ABC):
 
     def watch_output(self) -> None:
         for pipe in self._pipes:
-            if self.echoes and self._uplink.congested:
+            if self.echoes and self._uplink.holds_up_output:
                 self._nursery.reactor.unwatch(pipe)
             else:
                 self._nursery.reactor.watch(pipe, lambda pipe=pipe: self._read(pipe))  # type: ignore[misc]
@@ -92,8 +92,7 @@ class Child(abc.ABC):
         if data := self._filter(data):
             self._tail = (self._tail + data)[-_TAIL_BYTES:]
             if self.echoes:
-                self._uplink.send(
-                    messages.Output(self.start.container, number, decoder.decode(data))
+                self._uplink.send_output(messages.Output(self.start.container, number, decoder.decode(data))
                 )
 
     def _ended(self) -> None:

@@ -32,7 +32,8 @@ class CommandChild(Child):
     def __init__(
         self, start: messages.Start, nursery: Nursery, uplink: Uplink, done: Callable[[Exit], None]
     ) -> None:
-        super().__init__(start, nursery, uplink, done)
+        super().__init__(replace(start, folder=os.path.abspath(start.folder)), nursery, uplink, done)
+        start = self.start
         assert isinstance(start.program, messages.Command)
         self._command = command = start.program
         self.echoes = command.echo
@@ -47,7 +48,7 @@ class CommandChild(Child):
         self._write_templates()
         self._env = {k: v for k, v in os.environb.items() if k not in command.hidden} | start.env
         self._redactor = Redactor(command.secrets)
-        self._log = LogWriter(command.log)
+        self._log = LogWriter(os.path.join(os.environb.get(b"SKERRY_LOGS", b""), command.log))
         self._probers: list[Prober] = []
         self._adopt(nursery.fork(self._become, self._ended, streams=1))
         if command.ready:

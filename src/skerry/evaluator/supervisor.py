@@ -23,12 +23,12 @@ from skerry.wire.frames import ProtocolError
 if TYPE_CHECKING:
     from skerry.evaluator.command_child import CommandChild
 
-_ORPHANED_GRACE_SECONDS = 1.0
 _EVICTED = Exit(Cause.PREEMPTED, "was ended, since its supervisor was told to end")
 
 
 class Supervisor:
     def __init__(self, name: str, invitation: messages.Invitation) -> None:
+        self._invitation = invitation
         self._uplink = Uplink(name, invitation, self)
         self._reactor = Reactor()
         self._nursery = Nursery(self._reactor)
@@ -72,6 +72,8 @@ class Supervisor:
                 child.stop(grace_seconds, verdict) if child else self._ended(container, verdict)
             case messages.Forget():
                 self._forget(container)
+                if self._invitation.single:
+                    self._leave()
             case messages.Recall(_, ticket):
                 if isinstance(child, WorkerChild):
                     child.recall(ticket)
@@ -93,7 +95,7 @@ class Supervisor:
         if not self._leaving:
             self._leaving = True
             for child in list(self._children.values()):
-                child.stop(_ORPHANED_GRACE_SECONDS, _EVICTED)
+                child.stop(self._invitation.grace_seconds, _EVICTED)
 
     def _report(self, container: str) -> None:
         if container in self._exits:

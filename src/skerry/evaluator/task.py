@@ -1,5 +1,6 @@
 """What a task can learn about itself, and say to its driver."""
 
+import os
 import pickle
 import time
 from collections import deque
@@ -43,6 +44,11 @@ class CurrentTask:
         self._ticket = channel.slate[TICKET]
         self._mail: deque[frames.Frame] = deque()
         self._suspend_requested = False
+
+    @property
+    def heap_mb(self) -> int | None:
+        """How much memory it may plan on, if the evaluator has a limit."""
+        return int(os.environ.get("SKERRY_HEAP_MB", 0)) or None
 
     @property
     def suspend_requested(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import deque
 from typing import Protocol
 
 from skerry.evaluator.reactor import Reactor
@@ -13,6 +14,7 @@ from skerry.wire.transport import Listener
 
 _STRANGER_SECONDS = 10.0
 _MAX_STRANGERS = 64
+_MAX_UNSENT_CHARACTERS = 4 << 20
 
 
 class Owner(Protocol):
@@ -24,9 +26,10 @@ class Owner(Protocol):
 class Uplink:
     def __init__(self, name: str, invitation: messages.Invitation, owner: Owner) -> None:
         self.dialler = Dialler(invitation, name)
-        self.congested = False  # the driver is not reading, so output must wait in its pipes
+        self.congested = False  # the driver is not reading
         self._name, self._invitation, self._owner = name, invitation, owner
-        self._parent = os.getppid()
+        self._unsent_output: deque[messages.Output] = deque()
+        self._unsent_characters = 0
         self._strangers: set[Link] = set()
         self._listener = None
         if place := invitation.listen_on.replace("{}", name):
@@ -40,6 +43,7 @@ class Uplink:
             self.close()
             raise
         self._link: Link | None = link
+        self._welcomed = True
 
     @property
     def can_return(self) -> bool:
@@ -59,10 +63,33 @@ class Uplink:
 
     def send(self, message: messages.Message) -> None:
         try:
-            if self._link and not self._link.send(messages.encode(message)):
+            is_greeting = isinstance(message, messages.Hello)
+            if self._link and (self._welcomed or is_greeting) and not self._link.send(messages.encode(message)):
                 self._set_congested(True)
         except OSError:
             self._hang_up()
+
+    def send_output(self, output: messages.Output) -> None:
+        """While there is no driver to take it, the latest is kept for the next."""
+        self._unsent_output.append(output)
+        self._unsent_characters += len(output.text)
+        while self._unsent_characters > _MAX_UNSENT_CHARACTERS and not self._flowing:
+            self._unsent_characters -= len(self._unsent_output.popleft().text)
+        self._send_unsent()
+
+    def _send_unsent(self) -> None:
+        while self._unsent_output and self._flowing:
+            self._unsent_characters -= len((output := self._unsent_output.popleft()).text)
+            self.send(output)
+
+    @property
+    def _flowing(self) -> bool:
+        return bool(self._link) and self._welcomed and not (self.congested and self._listener)
+
+    @property
+    def holds_up_output(self) -> bool:
+        """Whether children must wait to print. Those that outlive their driver never do."""
+        return self.congested and not self._listener
 
     def abandon(self) -> None:
         """In a forked worker."""
@@ -84,6 +111,8 @@ class Uplink:
         self._obey(frames)
 
     def _obey(self, frames: list[Frame]) -> None:
+        self._welcomed |= bool(frames)
+        self._send_unsent()
         for frame in frames:
             self._owner.obey(messages.decode(frame))
 
@@ -98,7 +127,7 @@ class Uplink:
         if self._link is None:
             self._owner.unlinked()
         # A fork of the driver can hold the link open after the driver itself has died.
-        elif not self._listener and os.getppid() != self._parent:
+        elif self._invitation.parent not in (0, os.getppid()):
             self._hang_up()
         elif not self.congested:
             self.send(messages.Heartbeat())
@@ -145,6 +174,7 @@ class Uplink:
         self.dialler.epoch = knock.epoch
         self._strangers.remove(link)
         self._drop_link()
+        self._welcomed = False  # until then, the driver would not read what follows the hello
         self._link, link.decoder.limit_bytes = link, CONTROL_LIMIT_BYTES
         self._reactor.watch(link.fileno(), self._serve)
         self.send(make_hello(token, self._name, address=self._address))

@@ -33,7 +33,7 @@ _NO_KEYWORDS: dict[str, Any] = {}
 def serve(start: messages.Start, slate: memoryview, dialler: Dialler) -> None:
     program = start.program
     assert isinstance(program, messages.Worker)
-    sys.path[:] = map(os.fsdecode, program.path)
+    sys.path[:] = list(map(os.fsdecode, program.path)) or sys.path
     sys.argv[:] = map(os.fsdecode, program.argv)
     faulthandler.enable(2)
     received.namespace("__main__")

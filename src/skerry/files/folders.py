@@ -7,6 +7,14 @@ import time
 from collections.abc import Iterator
 
 
+def skerry_home() -> str:
+    if not (home := os.environ.get("SKERRY_HOME")):
+        import platformdirs
+
+        home = platformdirs.user_state_dir("skerry", appauthor=False)
+    return os.path.realpath(os.path.expanduser(home))
+
+
 def make_private(folder: str) -> None:
     """`os.makedirs` would give its mode to the last folder only."""
     if not os.path.isdir(folder):

@@ -69,6 +69,7 @@ class Role(Struct, frozen=True, omit_defaults=True):
     sticky_seconds: float = 30.0
     spread: Domain | None = None
     holds_data: bool = False
+    files: str = ""  # the digest of the files that its containers need
     ports: tuple[tuple[str, int], ...] = ()  # 0 for any
     after: tuple[str, ...] = ()
     refers: tuple[str, ...] = ()  # the roles whose addresses it is given
@@ -102,6 +103,7 @@ class Ask(Struct, frozen=True):
     resources: Resources
     where: Where = Where()
     spread: Domain | None = None  # a hint to keep the role's containers apart; the core checks
+    files: str = ""
 
 
 class Grant(Struct, frozen=True, omit_defaults=True):
@@ -112,6 +114,11 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     resources: Resources
     supervisor: str  # the name that its supervisor will call in with; one may serve many
     devices: tuple[str, ...] | None = None  # its GPUs, unless the manager hides the others
+    heap_mb: int = 0  # how much of its memory a program may plan on, if not all
+
+    @property
+    def usable_mb(self) -> int:
+        return self.heap_mb or int(self.resources.memory_bytes) >> 20
 
 
 class Limits(Struct, frozen=True):
@@ -124,3 +131,5 @@ class Limits(Struct, frozen=True):
     total_gpus: int | None = None  # where hosts share them
     one_network: bool = False  # all hosts share one set of ports
     keeps_data: bool = True
+    max_labels: int | None = None  # in one request
+    default_memory: bool = True  # a container that states no memory is given some

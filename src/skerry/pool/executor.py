@@ -4,7 +4,7 @@ import concurrent.futures
 import os
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from skerry import clusters
@@ -48,6 +48,8 @@ class Pool(concurrent.futures.Executor):
         racks: str | Iterable[str] = (),
         labels: str | Iterable[str] | Mapping[str, str] = (),
         env: Mapping[str, str] | None = None,
+        environment: str | None = None,
+        files: Sequence[str] = (),
         lost_after: float = LOST_AFTER_SECONDS,
     ) -> None:
         if max_workers is not None and max_workers <= 0:
@@ -70,7 +72,7 @@ class Pool(concurrent.futures.Executor):
         request: dict[str, Any] = {"cpus": cpus, "memory": memory, "gpus": gpus, "env": env}
         request |= {"hosts": hosts, "racks": racks, "labels": labels, "task_timeout": task_timeout}
         positive_number(lost_after, "lost_after")
-        self._cluster = clusters.resolve(cluster).warmed()
+        self._cluster = clusters.resolve(cluster, environment, files).warmed()
 
         # Imported only now, so that the first supervisor starts meanwhile.
         from skerry.driver import Driver

@@ -10,7 +10,7 @@ from skerry.core import report
 from skerry.driver import Charter, Engine
 from skerry.driver.console import log
 from skerry.driver.control import ControlLink
-from skerry.model.errors import AppError, UsageError
+from skerry.model.errors import SkerryError, UsageError
 from skerry.model.status import DriverStatus, Status
 from skerry.store import Conflict, private
 from skerry.store.record import DriverInfo, Ledger, Record
@@ -60,7 +60,7 @@ class AppCharter(Charter):
                     log.error("skerry: this driver is leaving: %s", conflict)
                     self.superseded.set()
                     await asyncio.Future()  # nothing that it has decided may happen
-                except (OSError, AppError) as error:
+                except (OSError, SkerryError) as error:
                     log.error("skerry: nothing can change until the record is saved: %s", error)
                     await asyncio.sleep(_RETRY_SECONDS)
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 
 from skerry.clusters.base import Site
 from skerry.core import effects
@@ -18,14 +19,18 @@ UPGRADE_SETTLE_SECONDS = 1.0
 
 
 def start_message(
-    start: effects.Start, record: Record, site: Site, secrets: dict[str, str]
+    start: effects.Start, record: Record, site: Site, secrets: dict[str, str], *, local: bool
 ) -> messages.Start:
     definition, grant = record.definitions[start.revision], start.grant
     name = f"{start.role}.{start.index}"
-    data = f"{site.folder}/data/{grant.host}/{name}" if definition.holds_data else ""
-    scope = references.Scope(start.index, grant.address, data, start.ports, start.views, secrets)
+    paths = site.paths(grant, name, definition)
+    data = paths.data if definition.holds_data else ""
+    scope = references.Scope(start.index, grant.address, data, start.ports, start.views, secrets, grant.usable_mb)
     sandboxed = bool(definition.files or definition.templates)
-    env = _environment(definition, record.name, start, sandboxed=sandboxed)
+    env = _environment(definition, record.name, start, os.environ if local else {})
+    if local:  # elsewhere, the runtime that was shipped has seen to these
+        env["PATH"] = _before(os.path.dirname(sys.executable), "PATH", os.defpath)
+        env |= {"PYTHONPATH": _before(definition.folder, "PYTHONPATH")} if sandboxed else {}
     env |= {key: references.expand(text, scope.value) for key, text in definition.env.items()}
 
     def command_line(command: str | tuple[str, ...]) -> list[bytes]:
@@ -41,11 +46,11 @@ def start_message(
 
     command = messages.Command(
         command_line(definition.command),
-        log=os.fsencode(f"{site.folder}/logs/{name}.log"),
-        echo=record.attached,
+        log=os.fsencode(paths.log),
+        echo=record.attached or site.ships_logs,
         data=os.fsencode(data),
         sandbox=sandboxed,
-        files=os.fsencode(definition.files and f"{site.folder}/files/{definition.files}"),
+        files=os.fsencode(definition.files and paths.files),
         templates=_render(definition, scope, record),
         secrets=[value.encode() for value in secrets.values()],
         hidden=list(map(os.fsencode, record.hidden)),
@@ -57,7 +62,7 @@ def start_message(
         change_signal=definition.change_signal,
         seen=start.seen,
     )
-    folder = f"{site.folder}/work/{grant.container}" if sandboxed else definition.folder
+    folder = paths.sandbox if sandboxed else paths.folder
     variables = {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
     memory_bytes = int(grant.resources.memory_bytes)
     return messages.Start(
@@ -66,17 +71,13 @@ def start_message(
 
 
 def _environment(
-    definition: Definition, app: str, start: effects.Start, *, sandboxed: bool
+    definition: Definition, app: str, start: effects.Start, inherited: Mapping[str, str]
 ) -> dict[str, str]:
     grant = start.grant
-    env = thread_variables(grant.resources.cpus, {**os.environ, **definition.env})
+    env = thread_variables(grant.resources.cpus, {**inherited, **definition.env})
     env |= {"SKERRY_NAME": app, "SKERRY_ROLE": start.role, "SKERRY_INDEX": str(start.index)}
     env |= {"SKERRY_HOST": grant.host, "SKERRY_RACK": grant.rack}
-    # `python` is the caller's, and what it prints reaches the log at once.
-    env["PATH"] = _before(os.path.dirname(sys.executable), "PATH", os.defpath)
-    env["PYTHONUNBUFFERED"] = "1"
-    if sandboxed:
-        env["PYTHONPATH"] = _before(definition.folder, "PYTHONPATH")
+    env["PYTHONUNBUFFERED"] = "1"  # so that what it prints reaches the log at once
     if grant.devices is not None:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(grant.devices)
     return env

@@ -1,14 +1,16 @@
 """What runs in a detached driver's process."""
 
 import asyncio
-import contextlib
+import io
 import os
 import sys
+from typing import Any
 
 from skerry import clusters
+from skerry.clusters.base import Site
 from skerry.model.errors import AppError
 from skerry.model.status import ENDED
-from skerry.services.functions import FunctionCharter, print_to
+from skerry.services.functions import FunctionCharter
 from skerry.services.specs import SpecCharter
 from skerry.store.record import Ledger
 
@@ -16,25 +18,44 @@ from skerry.store.record import Ledger
 def serve(name: str, cluster: str) -> int:
     """Returns 0 unless another driver should be started."""
     site = clusters.resolve(cluster).site(name)
-    print_to(f"{site.folder}/logs/driver.log")
+    log = io.BufferedWriter(_Log(site))
+    sys.stdout = sys.stderr = io.TextIOWrapper(log, "utf-8", "backslashreplace", line_buffering=True)
     try:
-        ledger = Ledger(site.store)
-        if ledger.record is None or (ledger.record.function and ledger.record.state.phase in ENDED):
-            return 0
-        charter = (FunctionCharter if ledger.record.function else SpecCharter)(site, ledger)
-    except AppError as error:
-        print(f"skerry: {error}", file=sys.stderr)
-        return 0
-    with contextlib.suppress(OSError):
-        os.chdir("/")  # so that it keeps no folder in use
-    asyncio.run(_run(charter))
+        asyncio.run(_drive(site))
+    finally:
+        site.flush_logs()
     return 0
 
 
-async def _run(charter: FunctionCharter | SpecCharter) -> None:
-    running = asyncio.ensure_future(charter.run())
-    leaving = asyncio.ensure_future(charter.superseded.wait())
-    await asyncio.wait([running, leaving], return_when=asyncio.FIRST_COMPLETED)
-    if leaving.done():
-        os._exit(0)  # at once, since even tidying up could undo its successor's work
-    running.result()
+async def _drive(site: Site) -> None:
+    try:
+        ledger = Ledger(site.store)
+        if (record := ledger.record) is None:
+            raise AppError(f"the record of {site.name} is gone")
+        charter = (FunctionCharter if record.function else SpecCharter)(site, ledger)
+    except AppError as error:
+        print(f"skerry: {error}", file=sys.stderr)
+        return await site.finish("failed", str(error))
+    if not (record.function and record.state.phase in ENDED):
+        running = asyncio.ensure_future(charter.run())
+        leaving = asyncio.ensure_future(charter.superseded.wait())
+        await asyncio.wait([running, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if leaving.done():
+            os._exit(0)  # at once, since even tidying up could undo its successor's work
+        running.result()
+    await site.finish(record.state.phase, record.state.reason)
+
+
+class _Log(io.RawIOBase):
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 2
+
+    def write(self, data: Any) -> int:
+        self._site.keep_log("driver", bytes(data))
+        return len(data)

@@ -60,12 +60,16 @@ class FunctionCharter(AppCharter):
     async def _attempt(self, number: int) -> tuple[bytes, str | None]:
         await self.record()  # first, so that a function that kills its driver is counted
         try:
-            folder, sys.path[:], sys.argv[:], call = pickle.loads(
-                self.site.store.read(private.FUNCTION) or b""
-            )
-            os.chdir(folder)
-            function, args = pickle.loads(call)
+            stored = await asyncio.to_thread(self.site.store.read, private.FUNCTION)
+            folder, path, sys.argv[:], files, call = pickle.loads(stored or b"")
+            self.cluster.files = files
             async with Driver(self.cluster, charter=self) as driver:
+                if driver.engine.allocator.shares_folders:
+                    sys.path[:] = path
+                    os.chdir(folder)
+                elif files:
+                    os.chdir("files")
+                function, args = pickle.loads(call)
                 driver.attempt = number
                 self.serve(driver.engine)
                 await self.record()
@@ -79,30 +83,6 @@ class FunctionCharter(AppCharter):
             return outcomes.pack_error(error), summarize(error)
 
     async def _end(self, phase: AppState, reason: str | None) -> None:
+        await asyncio.to_thread(self.site.flush_logs)
         self.app.state.phase, self.app.state.reason, self.app.driver = phase, reason, None
         await self.record()
-
-
-class _Log(io.RawIOBase):
-    def __init__(self, path: str) -> None:
-        self._writer = LogWriter(path)
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._writer.fileno()
-
-    def write(self, data: Any) -> int:
-        self._writer.write(bytes(data))
-        for number in 1, 2:  # which follow it when it rotates
-            with contextlib.suppress(OSError):
-                os.dup2(self.fileno(), number)
-        return len(data)
-
-
-def print_to(path: str) -> None:
-    log = io.BufferedWriter(_Log(path))
-    sys.stdout = sys.stderr = io.TextIOWrapper(
-        log, "utf-8", "backslashreplace", line_buffering=True
-    )

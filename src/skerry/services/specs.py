@@ -54,7 +54,8 @@ class SpecCharter(AppCharter):
             await asyncio.sleep(0)  # for the last answers
         finally:
             self.close()
-            await engine.close(release=self._ended.is_set() or self.app.attached)
+            failure = self.app.state.reason if self.app.state.phase != "finished" else None
+            await engine.close(failure, release=self._ended.is_set() or self.app.attached)
 
     async def record(self) -> None:
         app = self.app
@@ -62,6 +63,7 @@ class SpecCharter(AppCharter):
             app.definitions = {r: d for r, d in app.definitions.items() if r in app.revisions()}
         if ended := app.state.phase in ENDED:
             app.driver = None
+            await asyncio.to_thread(self.site.flush_logs)
         await super().record()
         if ended:
             self._ended.set()
@@ -95,7 +97,8 @@ class SpecCharter(AppCharter):
                 self._secrets[start.revision] = private.read_secrets(
                     self.site.store, start.revision
                 )
-            return start_message(start, self.app, self.site, self._secrets.get(start.revision, {}))
+            known, local = self._secrets.get(start.revision, {}), self.engine.allocator.shares_variables
+            return start_message(start, self.app, self.site, known, local=local)
         except SkerryError as error:
             secrets = (value.encode() for value in self._secrets.get(start.revision, {}).values())
             problem = Redactor(secrets).redact_text(
@@ -111,6 +114,11 @@ class SpecCharter(AppCharter):
         return None
 
     def output(self, container: str, descriptor: int, text: str) -> None:
+        name = container.rpartition("-")[0]
+        if self.site.ships_logs:
+            self.site.keep_log(name, text.encode())
+        if not self.app.attached:
+            return
         if sum(group.role.count for group in self.app.state.groups.values()) == 1:
             return console.show(1, text)
         *lines, rest = (self._partial_lines.pop(container, "") + text).split("\n")
@@ -118,7 +126,6 @@ class SpecCharter(AppCharter):
             lines.append(rest)
         elif rest:
             self._partial_lines[container] = rest
-        name = container.rpartition("-")[0]
         console.show(1, "".join(f"{name} | {line}\n" for line in lines))
 
     def flush_output(self) -> None:
@@ -131,7 +138,7 @@ def run_spec(spec: "SpecSource", cluster: str | Cluster | None = None) -> None:
     from skerry.spec.loading import Loaded
 
     resolved = clusters.resolve(cluster)
-    with launching.launching(Loaded(spec), resolved, attached=True) as site:
+    with launching.launching(Loaded(spec), resolved, attached=True) as (site, _):
         interrupted = asyncio.run(_attend(site))
     if interrupted:
         raise KeyboardInterrupt

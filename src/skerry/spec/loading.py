@@ -62,7 +62,9 @@ class Loaded:
             ]
             for each in roles:
                 try:
-                    check_fits(each.role, limits(each.role), "")
+                    check_fits(each.role, known := limits(each.role), "")
+                    if each.uses_heap and not (known.default_memory or each.role.resources.memory_bytes):
+                        raise UsageError("uses ${instance.heap_mb}", fix="give the role a memory")
                 except UsageError as error:
                     key = f"roles.{each.role.name}"
                     raise SpecError(

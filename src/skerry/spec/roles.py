@@ -28,6 +28,7 @@ class Compiled(Struct):
     definition: Definition
     secrets: dict[str, str]
     files: dict[str, str]
+    uses_heap: bool
 
     def __repr__(self) -> str:
         return f"<Compiled {self.role.name}>"
@@ -115,7 +116,7 @@ class RoleCompiler:
         content = msgspec.json.encode([self._name, definition, secrets], order="deterministic")
         revision = hashlib.sha256(salt * bool(secrets) + content).hexdigest()[:16]
         policy = self._policy(definition, revision, role.restart or default_restart)
-        return Compiled(policy, definition, secrets, files)
+        return Compiled(policy, definition, secrets, files, "instance.heap_mb" in self._used)
 
     def _policy(self, definition: Definition, revision: str, restart: Restart) -> Role:
         role, key, ports = self._role, self._key, self._ports
@@ -140,6 +141,7 @@ class RoleCompiler:
             sticky_seconds=seconds(role.sticky_timeout, f"{key}.sticky_timeout"),
             spread=role.spread or ("host" if any(ports.values()) else None),
             holds_data=definition.holds_data,
+            files=definition.files,
             ports=tuple(ports.items()),
             after=tuple(dict.fromkeys(role.after)),
             refers=refers,
@@ -256,7 +258,7 @@ class RoleCompiler:
         peers = {role: tuple(self._made_up(role, ports[role])) for role in ports}
         data = "/data" * ("instance.data" in self._used)
         secrets = dict.fromkeys(self._declared, "secret")
-        scope = references.Scope(0, "127.0.0.1", data, ports[self._name], peers, secrets)
+        scope = references.Scope(0, "127.0.0.1", data, ports[self._name], peers, secrets, 1024)
         for name, source in found.items():
             templates.render(f"{self._key}.templates.{name}", source, scope, {**ports})
         return found

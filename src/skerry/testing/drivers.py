@@ -77,7 +77,7 @@ class SimulatedCluster(Cluster):
 
 
 class _Allocator(Allocator):
-    shares_environment = False
+    shares_folders = shares_variables = False
 
     def __init__(self, cluster: SimulatedCluster) -> None:
         self.listen_on = new_door()
@@ -105,7 +105,7 @@ class _Allocator(Allocator):
     def survey(self, number: int) -> None:
         self.manager.survey(number)
 
-    async def close(self) -> None:
+    async def close(self, failure: str | None) -> None:
         for container in list(self.evaluators):
             self._kill(container)
 

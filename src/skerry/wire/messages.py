@@ -44,6 +44,9 @@ class Invitation(Struct, frozen=True):
     heartbeat_seconds: float
     # If set, it outlives its driver, and listens here for the next. `{}` stands for its name.
     listen_on: str = ""
+    parent: int = 0  # the driver's process, if that is its parent and it must not outlive it
+    single: bool = False  # it serves one container, and ends with that
+    grace_seconds: float = 1.0  # for its children, when it must end
 
 
 class Tagged(Struct, frozen=True, tag=True, omit_defaults=True):

@@ -35,10 +35,11 @@ from skerry.yarn.records import (
     Queue,
     Resource,
 )
-from skerry.yarn.tokens import Token, TokenFile
+from skerry.yarn.tokens import HDFS_TOKEN, Token, TokenFile
 
 __all__ = [
     "GPU",
+    "HDFS_TOKEN",
     "AlreadyExists",
     "Application",
     "ApplicationId",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -149,10 +150,37 @@ class Hdfs:
         answer = await self._call(f"delete {path}", "delete", {1: _checked(path), 2: recursive})
         return bool(decode(_Number, answer).value)
 
-    async def read(self, path: str) -> bytes:
+    async def read(self, path: str, *, offset: int = 0) -> bytes:
         from skerry.yarn import webhdfs
 
-        return await self._transfer(f"read {path}", path, {"op": "OPEN"}, webhdfs.read)
+        query = {"op": "OPEN", "offset": str(offset)}
+        return await self._transfer(f"read {path}", path, query, webhdfs.read)
+
+    async def append(self, path: str, content: bytes) -> None:
+        from skerry.yarn import webhdfs
+
+        def post(url: str) -> None:
+            webhdfs.write(url, content, lambda _: None, "POST")
+
+        await self._transfer(f"append to {path}", path, {"op": "APPEND"}, post)
+
+    async def publish(
+        self,
+        path: str,
+        source: bytes | Path,
+        *,
+        overwrite: bool = False,
+        progress: Callable[[int], None] | None = None,
+    ) -> None:
+        """As `write`, but the file appears whole or not at all."""
+        draft = f"{path}.{os.urandom(6).hex()}.tmp"
+        try:
+            await self.write(draft, source, progress=progress)
+            await self.rename(draft, path, overwrite=overwrite)
+        except BaseException:
+            with contextlib.suppress(HadoopError, TimeoutError):
+                await asyncio.wait_for(self.delete(draft), 2)
+            raise
 
     async def write(
         self,
@@ -166,7 +194,7 @@ class Hdfs:
         """Create a file, from bytes or a local file. `progress` is told the bytes sent so far.
 
         Taking the name is atomic, but readers see the file grow, and a failure may leave part of
-        it. To publish a file whole, write it under another name and `rename` it.
+        it. To publish a file whole, use `publish`.
         """
         from skerry.yarn import webhdfs
 

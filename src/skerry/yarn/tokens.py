@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from msgspec import Struct, field
 
@@ -14,6 +14,11 @@ AM_TOKEN = "YARN_AM_RM_TOKEN"
 HDFS_TOKEN = "HDFS_DELEGATION_TOKEN"
 RM_TOKEN = "RM_DELEGATION_TOKEN"
 _MAGIC = b"HDTS"
+
+
+class Delegation(NamedTuple):
+    owner: str
+    expires_at: float  # the time after which it can no longer be renewed
 
 
 class Token(Message, frozen=True):
@@ -29,8 +34,23 @@ class Token(Message, frozen=True):
         parts = self.identifier, self.password, self.kind.encode(), self.service.encode()
         return b"".join(map(_sized, parts))
 
+    def delegation(self) -> Delegation:
+        """What a delegation token says of itself."""
+        if self.kind == RM_TOKEN:
+            known = decode(_ManagerDelegation, self.identifier)
+            return Delegation(known.owner, known.expires_ms / 1000)
+        stream = io.BytesIO(self.identifier[1:])  # after its version
+        owner, _renewer, _real_user = (_read_text(stream) for _ in range(3))
+        _issued_ms, expires_ms = _read_count(stream), _read_count(stream)
+        return Delegation(owner, expires_ms / 1000)
+
     def to_url(self) -> str:
         return base64.urlsafe_b64encode(self.to_bytes()).decode().rstrip("=")
+
+
+class _ManagerDelegation(Message, frozen=True):
+    owner: Annotated[str, 1] = ""
+    expires_ms: Annotated[int, 5] = 0
 
 
 class _Entry(Message, frozen=True):
@@ -107,7 +127,7 @@ def _read(stream: io.BytesIO, size: int) -> bytes:
 def _read_count(stream: io.BytesIO) -> int:
     if (first := _read(stream, 1)[0]) < 0x80:
         return first
-    if not 0x8C <= first <= 0x8F:
+    if not 0x88 <= first <= 0x8F:
         raise ProtocolError("the token file is damaged")
     return int.from_bytes(_read(stream, 0x90 - first))
 

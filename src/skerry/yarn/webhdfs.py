@@ -25,11 +25,11 @@ def read(url: str) -> bytes:
         return _answer(connection).read()
 
 
-def write(url: str, source: bytes | Path, progress: Callable[[int], None]) -> None:
+def write(url: str, source: bytes | Path, progress: Callable[[int], None], method: str = "PUT") -> None:
     with open(source, "rb") if isinstance(source, Path) else io.BytesIO(source) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
-        with _request("PUT", _data_node("PUT", url), size) as connection:
+        with _request(method, _data_node(method, url), size) as connection:
             # A DataNode that refuses hangs up early, and its answer is the better error.
             with contextlib.suppress(ConnectionError, ssl.SSLError):
                 while chunk := file.read(_CHUNK_BYTES):

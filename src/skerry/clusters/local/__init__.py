@@ -104,14 +104,16 @@ class Local(Cluster):
             total_gpus = len(visible_devices())
             hosts = tuple(replace(h, capacity=replace(h.capacity, gpus=total_gpus)) for h in hosts)
             fix = "ask for fewer GPUs, or pretend to have them with the cluster local?gpus=N"
-        return Limits(str(self), hosts, bool(self.hosts), fix, total_gpus, one_network=True)
+        return Limits(str(self), hosts, bool(self.hosts), fix, total_gpus, one_network=True, default_memory=False)
 
     def allocator(
         self, site: Site | None = None, *, commands: bool = False, lasting: bool = False
     ) -> Allocator:
         from skerry.clusters.local.allocator import LocalAllocator
+        from skerry.clusters.local.site import LocalSite
         from skerry.clusters.local.spawn import new_door
 
+        assert site is None or isinstance(site, LocalSite)
         door, first = self._head_start or (None if self.hosts or site else new_door(), None)
         return LocalAllocator(self, site, door, first, commands=commands, lasting=lasting)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from skerry.clusters.base import Allocator, Report, Site
+from skerry.clusters.base import Allocator, Report
 from skerry.clusters.local.gpus import visible_devices
 from skerry.clusters.local.process import Adopted, Started, SupervisorProcess
 from skerry.clusters.local.spawn import APP_MARK, Spawned
@@ -24,17 +24,18 @@ from skerry.wire.transport import Door
 
 if TYPE_CHECKING:
     from skerry.clusters.local import Local
+    from skerry.clusters.local.site import LocalSite
 
 LOOPBACK = "127.0.0.1"
 
 
 class LocalAllocator(Allocator):
-    shares_environment = True
+    shares_folders = shares_variables = True
 
     def __init__(
         self,
         cluster: "Local",
-        site: Site | None,
+        site: "LocalSite | None",
         door: Door | None,
         first: Spawned | None,
         *,
@@ -58,7 +59,8 @@ class LocalAllocator(Allocator):
         self, invitation: Invitation, report: Report, held: Sequence[tuple[str, Grant]]
     ) -> None:
         self._report = report
-        self._invitation = replace(invitation, listen_on=self._place("{}") * self._lasting)
+        listen_on, parent = (self._place("{}"), 0) if self._lasting else ("", os.getpid())
+        self._invitation = replace(invitation, listen_on=listen_on, parent=parent)
         for entry in os.listdir(self._run_folder) if self._run_folder else ():
             name, _, pid = entry.removesuffix(".pid").partition("-")
             if entry.endswith(".pid"):
@@ -98,7 +100,7 @@ class LocalAllocator(Allocator):
         waiting = frozenset((*self._scheduler.waiting, *self._without_gpus))
         self._report(facts.Surveyed(number, tuple(self._grants.values()), waiting))
 
-    async def close(self) -> None:
+    async def close(self, failure: str | None) -> None:
         await asyncio.gather(*(process.close() for process in self._processes.values()))
 
     @functools.cached_property

@@ -14,6 +14,7 @@ _QUICK_SECONDS = 10.0
 
 
 def main(name: str, cluster: str) -> None:
+    os.chdir("/")  # so that it keeps no folder in use
     gc.disable()
     serve = importlib.import_module(_DRIVER).serve  # once, so that a restart is only a fork
     gc.freeze()

@@ -5,31 +5,37 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from skerry.clusters.base import Site
-from skerry.files.folders import locked, make_private, remove_tree
+from skerry.clusters.base import Cluster, Paths, Site
+from skerry.model.definitions import Definition
+from skerry.model.roles import Grant
+from skerry.model.status import AppState
+from skerry.files.folders import locked, make_private, remove_tree, skerry_home
 from skerry.files.logs import LogReader, LogWriter
 from skerry.store.folder import FolderStore
+
+if TYPE_CHECKING:
+    from skerry.store.record import Record
 
 _FOLLOW_SECONDS = 0.05
 
 
 def apps_folder() -> str:
-    if not (home := os.environ.get("SKERRY_HOME")):
-        import platformdirs
-
-        home = platformdirs.user_state_dir("skerry", appauthor=False)
-    return os.path.join(os.path.realpath(os.path.expanduser(home)), "apps")
+    return os.path.join(skerry_home(), "apps")
 
 
 class LocalSite(Site):
     """Whoever holds the lock on `driver.lock` is the app's driver, or is about to start it."""
+
+    ships_logs = False
 
     def __init__(self, name: str) -> None:
         self.name, self.folder = name, os.path.join(apps_folder(), name)
         self.store = FolderStore(self.folder)
         self._lock_path = os.path.join(self.folder, "driver.lock")
         self._lock: int | None = None
+        self._driver_log: LogWriter | None = None
 
     @contextlib.contextmanager
     def claim(self, patience_seconds: float) -> Iterator[bool]:
@@ -37,15 +43,18 @@ class LocalSite(Site):
         with locked(self._lock_path, patience_seconds) as self._lock:
             yield self._lock is not None
 
-    def submit(self, cluster: str) -> None:
+    def stage_code(self, cluster: Cluster, modules_from: str | None) -> None:
+        """It is here already."""
+
+    def submit(self, record: "Record") -> None:
         from skerry.clusters.local.spawn import APP_MARK, MARK, run_python
 
         assert self._lock is not None
         with contextlib.closing(LogWriter(os.path.join(self.folder, "logs", "driver.log"))) as log:
             keeper = run_python(
                 "skerry.clusters.local.keeper",
-                [self.name, cluster],
-                {APP_MARK: self.folder, MARK: "", "SKERRY_HOME": os.path.dirname(apps_folder())},
+                [self.name, record.cluster],
+                {APP_MARK: self.folder, MARK: "", "SKERRY_HOME": skerry_home()},
                 stdout=log.fileno(),
                 pass_fds=[self._lock],
                 detach=True,
@@ -58,6 +67,12 @@ class LocalSite(Site):
                 return lock is None
         except FileNotFoundError:
             return False
+
+    def delay(self) -> None:
+        """Nothing queues."""
+
+    def obituary(self) -> None:
+        """Instances outlive the keeper."""
 
     def kill(self, driver_pid: int | None) -> None:
         from skerry.clusters.local.spawn import APP_MARK
@@ -95,10 +110,31 @@ class LocalSite(Site):
             for reader in readers.values():
                 reader.close()
 
-    def destroy(self) -> None:
+    def destroy(self, record: "Record") -> None:
         # The record goes last, so that a destroy that is interrupted can be given again.
         self.store.prune("", {"record.json", "driver.lock"})
         remove_tree(self.folder)
+
+    def paths(self, grant: Grant, name: str, definition: Definition) -> Paths:
+        return Paths(
+            folder=definition.folder,
+            sandbox=f"{self.folder}/work/{grant.container}",
+            files=f"{self.folder}/files/{definition.files}",
+            data=f"{self.folder}/data/{grant.host}/{name}",
+            log=f"{self.folder}/logs/{name}.log",
+        )
+
+    def keep_log(self, name: str, data: bytes) -> None:
+        self._driver_log = self._driver_log or LogWriter(f"{self.folder}/logs/{name}.log")
+        self._driver_log.write(data)
+        for number in 1, 2:  # so that they follow it when it rotates
+            os.dup2(self._driver_log.fileno(), number)
+
+    def flush_logs(self) -> None:
+        """They are written as they come."""
+
+    async def finish(self, outcome: AppState, reason: str | None) -> None:
+        """The keeper goes by the driver's exit status."""
 
 
 def _in_order(name: str) -> tuple[str, int]:

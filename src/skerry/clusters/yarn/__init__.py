@@ -1,0 +1,144 @@
+"""Hadoop YARN as a cluster."""
+
+import copy
+import functools
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlencode
+
+from skerry.clusters.base import Allocator, Cluster, Site, convert_options
+from skerry.model.errors import UsageError
+from skerry.model.resources import MIB, Host, Resources, parse_memory, whole_number
+from skerry.model.roles import Limits, Role
+
+if TYPE_CHECKING:
+    from skerry.clusters.yarn.session import Session
+
+Provider = Callable[[], Mapping[str, str]]
+
+_TYPES: dict[str, type] = {"priority": int, "memory_slack": float} | dict.fromkeys(
+    (
+        *("queue", "environment", "memory", "driver_memory", "data", "address"),
+        *("user", "proxy_user", "principal", "keytab", "config"),
+    ),
+    str,
+)
+_RESERVED = r"SKERRY_.*|HADOOP_(CONF_DIR|USER_NAME|TOKEN_FILE_LOCATION)|CLASSPATH"
+
+
+class Yarn(Cluster):
+    """Runs evaluators in YARN containers. docs/yarn.md describes the options."""
+
+    runs_images = False
+    needs_tls = True
+
+    def __init__(
+        self,
+        *,
+        queue: str | None = None,
+        priority: int | None = None,
+        memory_slack: float | None = None,
+        providers: Sequence[Provider] = (),
+        environment: str | None = None,
+        memory: str | int | None = None,
+        driver_memory: str | int | None = None,
+        data: str | None = None,
+        address: str | None = None,
+        user: str | None = None,
+        proxy_user: str | None = None,
+        principal: str | None = None,
+        keytab: str | os.PathLike[str] | None = None,
+        config: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.queue, self.data, self.address = queue or "default", data, address
+        self.priority = whole_number(priority or 0, "priority")
+        self.memory_slack = memory_slack or 0.0
+        if not (isinstance(self.memory_slack, int | float) and 0 <= self.memory_slack < 1):
+            raise UsageError(f"memory_slack must be from 0 up to 1, not {memory_slack!r}")
+        if data is not None and not os.path.isabs(data):
+            raise UsageError(f"data must be an absolute path on the nodes, not {data!r}")
+        if keytab and not principal:
+            raise UsageError("a keytab needs a principal", fix=f"`klist -k {keytab}` lists them")
+        self.memory_bytes = parse_memory(memory or "1GiB")
+        self.driver_memory_bytes = parse_memory(driver_memory or "512MiB", "driver_memory")
+        self.user, self.proxy_user, self.principal = user, proxy_user, principal
+        self.keytab, self.config = (os.path.abspath(p) if p else None for p in (keytab, config))
+        self.providers, self.environment = tuple(providers), environment or "pack"
+        self._memory_options = {"memory": memory, "driver_memory": driver_memory}
+
+    @classmethod
+    def parse(cls, address: str, options: Mapping[str, str]) -> Self:
+        if address:
+            fix = "set HADOOP_CONF_DIR, or write yarn?config=FOLDER"
+            raise UsageError("yarn takes its address from Hadoop's configuration", fix=fix)
+        settings: dict[str, Any] = convert_options(options, _TYPES)
+        return cls(**settings)
+
+    def __str__(self) -> str:
+        values = {key: getattr(self, key, None) for key in _TYPES} | self._memory_options
+        defaults = {"queue": "default", "environment": "pack"}
+        given = {key: value for key, value in values.items() if value and value != defaults.get(key)}
+        return f"yarn?{urlencode(given, safe='/@')}" if given else "yarn"
+
+    def __repr__(self) -> str:
+        return f"<Yarn {self}>"
+
+    def shipping(self, environment: str | None, files: Sequence[str]) -> Self:
+        twin = copy.copy(self)
+        twin.environment, twin.files = environment or self.environment, files
+        return twin
+
+    @functools.cached_property
+    def settings(self) -> dict[str, str]:
+        """What the providers give, merged."""
+        merged: dict[str, str] = {}
+        givers: dict[str, str] = {}
+        for provider in self.providers:
+            giver = getattr(provider, "__qualname__", repr(provider))
+            for key, value in provider().items():
+                if not (re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) and isinstance(value, str)):
+                    what = f"the provider {giver} must map variables' names to strings"
+                    raise UsageError(what, why=f"it gave {key!r} a {type(value).__name__}")
+                if key in merged or re.fullmatch(_RESERVED, key):
+                    what = f"{givers.get(key, 'Skerry')} and {giver} both set {key}"
+                    raise UsageError(what, fix="leave it to one of them")
+                merged[key], givers[key] = value, giver
+        return merged
+
+    @property
+    def session(self) -> "Session":
+        from skerry.clusters.yarn.session import session_for
+
+        return session_for(self)
+
+    def heap_mb(self, granted_mb: int) -> int:
+        return math.trunc((1 - Fraction(str(self.memory_slack))) * granted_mb)
+
+    def limits(self, role: Role) -> Limits:
+        from skerry.yarn import GPU
+
+        most = self.session.maximum(self.queue)
+        largest = Resources(most.vcores, most.memory_mb * MIB, most.others.get(GPU, 0))
+        hosts, source = (Host("the largest", capacity=largest),), f"YARN queue {self.queue!r}"
+        return Limits(source, hosts, complete=False, keeps_data=bool(self.data), max_labels=1)
+
+    def allocator(
+        self, site: Site | None = None, *, commands: bool = False, lasting: bool = False
+    ) -> Allocator:
+        from skerry.clusters.yarn.allocator import YarnAllocator
+        from skerry.clusters.yarn.site import YarnSite
+
+        assert site is None or isinstance(site, YarnSite)
+        return YarnAllocator(self, site, commands=commands, lasting=lasting)
+
+    def site(self, name: str) -> Site:
+        from skerry.clusters.yarn.site import YarnSite
+
+        return YarnSite(self, name)
+
+    def app_names(self) -> list[str]:
+        return self.session.names_in(f"{self.session.home}/apps")

@@ -1,0 +1,313 @@
+"""An app's containers on YARN. The driver is its ApplicationMaster."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import sys
+from collections import Counter
+from collections.abc import Coroutine, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from skerry import yarn
+from skerry.clusters.base import Allocator, Report
+from skerry.clusters.yarn import asking, attaching, launching
+from skerry.clusters.yarn.container import INVITATION_SECRET
+from skerry.core import facts
+from skerry.model.errors import SkerryError, UsageError
+from skerry.model.exits import Cause, Exit
+from skerry.model.resources import MIB
+from skerry.model.roles import Ask, Grant
+from skerry.wire.messages import Invitation
+
+if TYPE_CHECKING:
+    from skerry.clusters.yarn import Yarn
+    from skerry.clusters.yarn.site import YarnSite
+
+_QUICK_SECONDS = 0.02
+_IDLE_SECONDS = 1.0
+_PATIENCE_SECONDS = 1.0  # before a request counts as waiting
+_NODES_SECONDS = 2.0
+_RECOVERY_SECONDS = 30.0  # for a restarted ResourceManager to hear of an old container
+_SIGKILL_SECONDS = 0.1  # a node kills a quarter of a second after it has asked
+
+
+class _Wanted(Struct):
+    ask: Ask
+    size: yarn.Resource
+    since: float
+    number: int | None = None  # of its request, while YARN has one
+    strict: bool = False
+    chosen_for_it: bool = False  # the host is our choice, for spread, and not the role's
+
+
+class YarnAllocator(Allocator):
+    def __init__(
+        self, cluster: "Yarn", site: "YarnSite | None", *, commands: bool, lasting: bool
+    ) -> None:
+        self._cluster, self._site, self._session = cluster, site, cluster.session
+        self._program, self._lasting = "command_child" if commands else "worker", lasting
+        self.listen_on = f"tls:{(None if self._managed else cluster.address) or self._session.own_address()}"
+        self.shares_folders, self.shares_variables = cluster.environment == "shared", False
+        self._wanted: dict[str, _Wanted] = {}
+        self._by_number: dict[int, str] = {}
+        self._grants: dict[str, Grant] = {}
+        self._by_supervisor: dict[str, str] = {}
+        self._unlaunched: dict[str, tuple[yarn.Container, Ask]] = {}
+        self._unconfirmed: set[str] = set()  # recorded, but not yet named by this attempt's YARN
+        self._roles: dict[str, int] = {}
+        self._nodes, self._nodes_at = asking.Nodes(), -_NODES_SECONDS
+        self._master: yarn.ApplicationMaster | None = None
+        self._failure: SkerryError | None = None
+        self._busy_at = self._explained_at = 0.0
+        self._wake = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stack = contextlib.AsyncExitStack()
+
+    @property
+    def _managed(self) -> bool:
+        return self._site is not None and self._site.is_master
+
+    async def open(
+        self, invitation: Invitation, report: Report, held: Sequence[tuple[str, Grant]]
+    ) -> None:
+        self._report, self._loop = report, asyncio.get_running_loop()
+        self._invitation = replace(invitation, single=True, grace_seconds=_SIGKILL_SECONDS)
+        await asyncio.to_thread(self._session.maximum, self._cluster.queue)
+        if self._site:
+            self._launcher = await asyncio.to_thread(self._site.launcher)
+            self.settings = self._launcher.shipment.settings
+        else:
+            self.settings = self._cluster.settings
+            self._runtime = await asyncio.to_thread(launching.prepare, self._cluster, None)
+        for _, grant in held:
+            self._hold(grant)
+            self._unconfirmed.add(grant.container)
+        # A pool's application is made by its first request, so that a bad one leaves none.
+        if self._site:
+            await self._register()
+        self._spawn(self._beat())
+
+    def request(self, asks: Sequence[Ask], *, gang: bool) -> None:
+        for ask in asks:
+            if self._failure:
+                self._refuse(ask.container, self._failure)
+            elif ask.container not in self._wanted and ask.container not in self._grants:
+                size = asking.resource_of(ask.resources, self._cluster.memory_bytes)
+                self._wanted[ask.container] = _Wanted(ask, size, self._loop.time())
+        self._hurry()
+
+    def launch(self, container: str) -> None:
+        if unlaunched := self._unlaunched.pop(container, None):
+            self._spawn(self._launch(*unlaunched))
+
+    def release(self, container: str, *, unresponsive: bool) -> None:
+        if wanted := self._wanted.pop(container, None):
+            self._withdraw(wanted)
+        elif (grant := self._grants.get(container)) and self._master:
+            self._unlaunched.pop(container, None)
+            self._master.release(yarn.ContainerId.parse(grant.supervisor))
+            if not unresponsive:
+                self._drop(container)
+        self._hurry()
+
+    def survey(self, number: int) -> None:
+        self._report(facts.Surveyed(number, tuple(self._grants.values()), frozenset(self._wanted)))
+
+    def suspect(self) -> None:
+        self._hurry()
+
+    async def close(self, failure: str | None) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        async with self._stack:
+            if self._master and not (self._managed or self._failure):
+                status = yarn.FinalStatus.FAILED if failure else yarn.FinalStatus.SUCCEEDED
+                with contextlib.suppress(yarn.HadoopError):
+                    await self._master.finish(status, failure or "")
+
+    async def _register(self) -> None:
+        cluster, site = self._cluster, self._site
+        if site and site.is_master:
+            master, registration = await site.register()
+        else:
+            if not site:
+                shipment = await asyncio.to_thread(launching.ship, cluster, self._runtime)
+                self._launcher = launching.Launcher(self._session, shipment)
+            name = site.name if site else os.path.basename(sys.argv[0]) or "python"
+            attached = attaching.attached(cluster, name, self._launcher, site.tags if site else ())
+            master = await self._stack.enter_async_context(attached)
+            registration = await master.register(str(self.listen_on).removeprefix("tls:"))
+            if site:
+                await asyncio.to_thread(site.unlock)
+        self._master, self._registration, self._registered_at = master, registration, self._loop.time()
+        self._numbers = itertools.count(master.attempt.number << 32)  # never an earlier attempt's
+        self._recover(registration.recovered)
+
+    async def _beat(self) -> None:
+        try:
+            if not self._master:
+                await self._wake.wait()
+                await self._register()
+            assert self._master
+            while True:
+                self._wake.clear()
+                await self._send_requests()
+                self._take(await self._master.allocate())
+                idle = self._loop.time() - self._busy_at
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(_QUICK_SECONDS + idle / 20, _IDLE_SECONDS)):
+                        await self._wake.wait()
+        except SkerryError as error:
+            await self._fail(error)
+
+    async def _send_requests(self) -> None:
+        assert self._master
+        now, unsent = self._loop.time(), [w for w in self._wanted.values() if w.number is None]
+        if self._wanted and now - self._nodes_at > _NODES_SECONDS:
+            self._nodes_at = now
+            with contextlib.suppress(yarn.HadoopError):  # the last list will do
+                self._nodes = asking.Nodes(await self._session.ask(self._session.client.nodes()))
+        # The blacklist is the whole app's, so it can hold only what every waiting request avoids.
+        avoided = [wanted.ask.where.avoid_hosts for wanted in self._wanted.values()]
+        blacklist = frozenset.intersection(*avoided) if avoided else frozenset[str]()
+        self._master.set_blacklist(blacklist)
+        peers: dict[str, Counter[str]] = {}
+        for wanted in (each for each in unsent if each.ask.container in self._wanted):
+            ask, number = wanted.ask, next(self._numbers)
+            role = self._roles.setdefault(ask.role, len(self._roles) + 1)
+            strict = wanted.strict or ask.where.avoid_hosts != blacklist
+            taken = peers.setdefault(ask.role, self._places_of(ask)) if ask.spread else Counter()
+            if request := self._nodes.request(ask, number, role, wanted.size, taken, strict=strict):
+                try:
+                    self._master.request(request)
+                except UsageError as error:
+                    self._refuse(ask.container, error)
+                    continue
+                wanted.number, self._by_number[number] = number, ask.container
+                wanted.chosen_for_it = bool(ask.spread and len(request.hosts) == 1 and not ask.where.hosts)
+
+    def _take(self, update: yarn.Update) -> None:
+        assert self._master
+        now = self._loop.time()
+        self._recover(update.recovered)
+        if update.nodes:
+            self._nodes_at = -_NODES_SECONDS
+        for number, reason in update.refused.items():
+            if container := self._by_number.pop(number, None):
+                self._refuse(container, SkerryError(reason))
+        for granted in update.granted:
+            self._granted(granted)
+        for status in update.ended:
+            if container := self._by_supervisor.get(str(status.id)):
+                self._end(container, asking.exit_of(status))
+        if now - self._registered_at > _RECOVERY_SECONDS:
+            for container in list(self._unconfirmed):
+                self._end(container, Exit(Cause.HOST_LOST, "is no longer known to YARN"))
+        if now - self._explained_at > _PATIENCE_SECONDS:
+            self._explained_at = now
+            for wanted in [w for w in self._wanted.values() if now - w.since > _PATIENCE_SECONDS]:
+                self._explain(wanted, update.headroom)
+
+    def _explain(self, wanted: _Wanted, headroom: yarn.Resource | None) -> None:
+        if wanted.chosen_for_it:  # it may have filled up, so choose again
+            self._withdraw(wanted)
+        queue, counts = self._registration.queue, self._registration.counts_vcores
+        self._report(self._nodes.waiting(wanted.ask, wanted.size, queue, headroom, counts_vcores=counts))
+
+    def _granted(self, container: yarn.Container) -> None:
+        assert self._master
+        wanted = self._wanted.get(self._by_number.pop(container.request_id, ""))
+        host = self._nodes.host(container.node.host)
+        if wanted is None or host.name in wanted.ask.where.avoid_hosts:
+            self._master.release(container.id)
+            if wanted:  # the blacklist has changed under it
+                wanted.number, wanted.strict = None, True
+            return
+        ask, memory_mb = self._wanted.pop(wanted.ask.container).ask, container.resource.memory_mb
+        # The CPUs are those asked for: a scheduler that counts only memory says one in every grant.
+        resources = replace(ask.resources, memory_bytes=memory_mb * MIB)
+        heap_mb = self._cluster.heap_mb(memory_mb)
+        grant = Grant(ask.container, host.name, host.rack, host.name, resources, str(container.id), heap_mb=heap_mb)
+        self._hold(grant)
+        self._unlaunched[ask.container], self._busy_at = (container, ask), self._loop.time()
+        self._report(facts.Granted(grant))
+
+    async def _launch(self, container: yarn.Container, ask: Ask) -> None:
+        assert self._master
+        listen_on = f"tls:{container.node.host}" * self._lasting
+        secrets = {INVITATION_SECRET: msgspec.json.encode(replace(self._invitation, listen_on=listen_on))}
+        try:
+            archives = {}
+            if self._site:
+                self._launcher = await asyncio.to_thread(self._site.launcher)  # after an upgrade
+                archives = self._site.role_archives(ask.files)
+            launch = self._launcher.launch(attaching.ENTRY, self._program, secrets=secrets, archives=archives)
+            await self._master.nodes.start(container, await self._session.ask(launch))
+        except SkerryError as error:
+            ours = isinstance(error, yarn.AuthenticationError | yarn.NotFound | UsageError)
+            self._master.release(container.id)
+            detail = f"could not be started: {error}"
+            self._end(ask.container, Exit(Cause.OWN_FAULT if ours else Cause.PREEMPTED, detail))
+
+    def _recover(self, containers: Sequence[yarn.Container]) -> None:
+        assert self._master
+        for container in containers:
+            if name := self._by_supervisor.get(str(container.id)):
+                self._unconfirmed.discard(name)
+            else:  # granted to an attempt that did not live to record it
+                self._master.release(container.id)
+
+    async def _fail(self, error: SkerryError) -> None:
+        if self._managed:
+            print(f"skerry: {error}", file=sys.stderr, flush=True)
+            os._exit(1)  # YARN starts another attempt, if the application still has one
+        if self._master and isinstance(error, yarn.AttemptEnded):
+            with contextlib.suppress(yarn.HadoopError):
+                report = await self._session.ask(self._session.client.report(self._master.attempt.application))
+                error = SkerryError(f"{report.id} is {report.state.name}", why=report.diagnostics.strip())
+        self._failure = error
+        for container in list(self._wanted):
+            self._refuse(container, error)
+        for container in list(self._grants):
+            self._end(container, Exit(Cause.STOPPED, f"was ended, since {error.what}: {error.why}"))
+
+    def _places_of(self, ask: Ask) -> Counter[str]:
+        peers = (grant for name, grant in self._grants.items() if name.startswith(f"{ask.role}."))
+        return Counter(grant.host if ask.spread == "host" else grant.rack for grant in peers)
+
+    def _withdraw(self, wanted: _Wanted) -> None:
+        if wanted.number is not None and self._master:
+            self._master.cancel(wanted.number)
+            self._by_number.pop(wanted.number, None)
+            wanted.number = None
+
+    def _refuse(self, container: str, error: SkerryError) -> None:
+        self._wanted.pop(container, None)
+        self._report(facts.Refused(container, ": ".join(filter(None, (error.what, error.why))), error.fix))
+
+    def _hold(self, grant: Grant) -> None:
+        self._grants[grant.container], self._by_supervisor[grant.supervisor] = grant, grant.container
+
+    def _drop(self, container: str) -> None:
+        if grant := self._grants.pop(container, None):
+            del self._by_supervisor[grant.supervisor]
+        self._unlaunched.pop(container, None)
+        self._unconfirmed.discard(container)
+
+    def _end(self, container: str, exit: Exit) -> None:
+        self._drop(container)
+        self._report(facts.Ended(container, exit))
+
+    def _hurry(self) -> None:
+        self._busy_at = self._loop.time()
+        self._wake.set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._tasks.discard)
