@@ -1,0 +1,56 @@
+"""The caller's own folder of archives, which several processes may use at once."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from skerry.model.errors import UsageError
+
+_KEPT_OF_A_KIND = 3
+_IN_USE_SECONDS = 24 * 3600  # another process may still be uploading what it was given
+_STALE_SECONDS = 30 * 24 * 3600
+
+
+def fetch(cache: Path, kind: str, key: str, write: Callable[[IO[bytes]], object]) -> Path:
+    """The path of an entry, which `write` fills if it is not there yet."""
+    path = cache / f"{kind}.{key}"
+    try:
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # One lock for each kind: they are few, so none need be deleted, which would be a race.
+        with open(cache / f".{kind}.lock", "wb", opener=_owner_only) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                _create(path, cache / f".{kind}.partial", write)
+            path.touch()
+            _prune(cache, kind)
+    except OSError as error:
+        what = f"cannot write to the cache of archives in {cache}"
+        fix = "make room there, or set SKERRY_HOME to another folder"
+        raise UsageError(what, why=error.strerror or str(error), fix=fix) from error
+    return path
+
+
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _create(path: Path, partial: Path, write: Callable[[IO[bytes]], object]) -> None:
+    try:
+        with open(partial, "wb", buffering=1 << 20, opener=_owner_only) as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())  # or a crash could leave half an archive under a good name
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _prune(cache: Path, kind: str) -> None:
+    now = time.time()
+    ages = sorted((now - path.stat().st_mtime, path) for path in cache.glob(f"{kind}.*"))
+    for rank, (age, path) in enumerate(ages):
+        if age > (_STALE_SECONDS if rank < _KEPT_OF_A_KIND else _IN_USE_SECONDS):
+            path.unlink(missing_ok=True)
