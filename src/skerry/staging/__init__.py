@@ -69,7 +69,7 @@ def _archive(name: str, contents: Contents, cache: Path) -> Archive:
         with Progress(f"packing {name.removeprefix('skerry-')}", contents.size_bytes) as progress:
             packing.write(contents, output, progress)
 
-    # Not compressed: gzip costs more, here and on every node, than a cluster's network does.
+    # Not compressed: even gzip's fastest level doubles the time to pack and unpack.
     digest = contents.digest()
     return Archive(name, digest, ".tar", lambda: fetch(cache, name, f"{digest}.tar", write))
 
