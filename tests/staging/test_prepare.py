@@ -34,8 +34,9 @@ def files_archive(folder, *files):
 
 
 def local_modules(folder):
-    names = modules.collect(str(folder), packed=False).files
-    return {name for name in names if not name.startswith("skerry/")}
+    """What is shipped from the test's own folder, whatever is installed with -e here."""
+    files = modules.collect(str(folder), packed=False).files
+    return {name for name, (path, _) in files.items() if path.startswith(os.getcwd())}
 
 
 def test_shared_ships_nothing_and_keeps_the_import_path(folder):
