@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Run as users do, whatever this shell has set.
 unexport PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE SKERRY_CLUSTER
 
-.PHONY: demo test test-clusters lint bench bench-services clean
+.PHONY: demo test test-clusters lint bench bench-services bench-yarn clean
 
 demo: $(VENV)/.test
 	$(BIN)/skerry run examples/search.py:main
@@ -31,6 +31,9 @@ bench: $(BENCH_VENV)/.bench
 
 bench-services: $(BENCH_VENV)/.bench
 	$(BENCH_VENV)/bin/python benchmarks/services.py $(ARGS)
+
+bench-yarn: $(VENV)/.test
+	tools/with-cluster yarn $(BIN)/python benchmarks/hadoop.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) $(BENCH_VENV) dist

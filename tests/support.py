@@ -14,6 +14,9 @@ from pathlib import Path
 
 import psutil
 
+# The real manager that tools/with-cluster has started, if any.
+MANAGED = os.environ["SKERRY_CLUSTER"] if "SKERRY_CLUSTER_VARIANT" in os.environ else None
+
 
 def wait_until(condition, what="the condition holds", seconds=30):
     deadline = time.monotonic() + seconds
@@ -114,7 +117,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(os.environ.get("VERSION", "1").encode())
     def log_message(self, *args): pass
 http.server.HTTPServer.server_bind = http.server.socketserver.TCPServer.server_bind
-http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+address = os.environ.get("HOST", "127.0.0.1"), int(sys.argv[1])
+http.server.HTTPServer(address, Handler).serve_forever()
 """
 WEB = {
     "command": ["python", "-c", SERVER, "${port.http}"],

@@ -153,3 +153,54 @@ def test_a_failing_host_is_still_used_when_it_is_the_only_one_or_has_the_data(cl
     simulation = started(cluster, web=role)
     crash(simulation, "web", 5)
     assert (hosts(simulation, "web"), states(simulation, "web")) == (["host-1"], ["ready"])
+
+
+@pytest.mark.parametrize(
+    ("cluster", "spread"), [("local?hosts=3", "host"), ("local?hosts=3&cpus=1", None)]
+)
+def test_an_instance_that_waits_for_room_does_not_take_the_home_of_one_that_restarts(
+    cluster, spread
+):
+    simulation = started(cluster, db=DB | {"instances": 4, "spread": spread})
+    before = hosts(simulation, "db")
+    crash(simulation, "db", 4)
+    simulation.run(120)
+    assert hosts(simulation, "db") == before == ["host-1", "host-2", "host-3", None]
+
+
+@pytest.mark.parametrize("careless", [False, True])
+def test_a_spread_role_flexes_with_requests_waiting(careless):
+    simulation = Simulation("local?hosts=2", faults=Faults(ignores_spread=careless))
+    simulation.start(spec(web={"instances": 3, "spread": "host"}))
+    simulation.run(20)
+    running = simulation.running("web")
+    for count in 5, 3, 2:
+        simulation.flex("web", count)
+        simulation.run(20)
+        assert (simulation.running("web"), len(states(simulation, "web"))) == (running, count)
+    assert not simulation.manager.scheduler.waiting
+
+
+def test_each_role_widens_after_its_own_timeout_even_one_added_later():
+    quick, slow = (
+        {"placement": "sticky", "sticky_timeout": s, "hosts": ["host-1", "host-2"]}
+        for s in (20, 100)
+    )
+    simulation = started(quick=quick)
+    simulation.lose_host("host-2")
+    simulation.upgrade(spec(quick=quick, slow=slow))
+    simulation.run(15)
+    simulation.restore_host("host-2")
+    simulation.lose_host("host-1")
+    simulation.run(60)
+    assert hosts(simulation, "quick") + hosts(simulation, "slow") == ["host-2", None]
+    simulation.run(60)
+    assert hosts(simulation, "slow") == ["host-2"]
+
+
+def test_a_rollback_returns_to_data_that_the_bad_upgrade_did_not_use():
+    simulation = started(db=DB, web={"after": ["db"]})
+    home = hosts(simulation, "db")
+    simulation.upgrade(spec(db={}, web={"after": ["db"], "command": "new"}), web="crashes")
+    simulation.run(300)
+    assert (hosts(simulation, "db"), instances(simulation, "db")[0].reason) == (home, None)

@@ -2,6 +2,7 @@ import pytest
 from scenario import did, hosts, instances, spec, started, states
 
 from skerry.core import effects
+from skerry.testing import Simulation
 
 WEB = {"instances": 3, "ports": ["http"]}
 NEW = {"env": {"VERSION": 2}}
@@ -154,3 +155,56 @@ def test_peers_get_each_others_addresses_before_any_is_ready():
     assert [[peer.host for peer in start.views["db"]] for start in starts] == [
         hosts(simulation, "db")
     ] * 3
+
+
+def test_an_instance_that_finds_no_room_does_not_keep_its_peers_on_old_addresses():
+    web = {"instances": 4, "env": {"CACHE": "${roles.cache.http}"}, "hosts": ["host-1"]}
+    simulation = Simulation("local?hosts=2&cpus=3")
+    simulation.start(
+        spec(web=web | {"instances": 3}, cache={"ports": ["http"], "hosts": ["host-2"]})
+    )
+    simulation.run(15)
+    simulation.flex("web", 4)
+    simulation.flex("cache", 2)
+    simulation.run(300)
+    assert [len(each.start.views["cache"]) for each in simulation.running("web")] == [2] * 3
+
+
+def test_a_rollback_that_fails_too_says_so():
+    db = {"command": "db ${instance.data}"}
+    simulation = started(db=db)
+    simulation.upgrade(spec(db=db), db="crashes")  # from now on, as if its data were spoilt
+    simulation.upgrade(spec(db=db | NEW), db="crashes")
+    simulation.run(400)
+    assert simulation.status().upgrade.state == "failed"
+    assert "the rollback failed too" in simulation.status().upgrade.reason
+
+
+def test_a_driver_that_comes_back_late_blames_nobody_for_the_wait():
+    simulation = started(web=WEB)
+    simulation.upgrade(spec(web=WEB | NEW))
+    simulation.run(60, until=lambda: any(isinstance(e, effects.Stop) for e in simulation.effects))
+    simulation.kill_driver(for_seconds=3600)
+    simulation.run(4000)
+    assert simulation.status().upgrade.state == "done"
+    assert not any(getattr(effect, "unresponsive", False) for effect in simulation.effects)
+
+
+def test_a_role_that_a_halted_upgrade_removed_does_not_start_again():
+    web = {"upgrade": {"rollback": False}}
+    simulation = started(web=web, old={})
+    simulation.upgrade(spec(web=web | NEW), web="hangs")
+    simulation.run(120)
+    simulation.stop()
+    simulation.run(30)
+    simulation.start()
+    simulation.run(30)
+    assert simulation.running("old") == []
+
+
+def test_a_rollback_does_not_run_a_finished_job_again():
+    simulation = started(web={}, migrate={"restart": "never"})
+    did(simulation, 30)
+    simulation.upgrade(spec(web={}, migrate={"restart": "never"} | NEW), migrate="crashes")
+    assert did(simulation, 60).count("start migrate.0") == 1
+    assert simulation.status().upgrade.state == "rolled back"

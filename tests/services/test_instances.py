@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -119,6 +120,9 @@ def test_secrets_and_keys_show_nowhere_and_their_files_are_private(cli, monkeypa
     assert [change.keys for change in skerry.plan(spec)] == [["secrets"], []]
     app.upgrade(spec)
     assert notes("out") == ["from-a-variable <rotated-value>"]
+    wait_until(
+        lambda: not any("from-a-file" in f.read_text() for f in folder.glob("secrets/" + "?" * 16))
+    )
 
 
 def test_a_command_check_gates_readiness_and_what_comes_after():
@@ -223,3 +227,29 @@ def test_flexing_up_reports_an_instance_that_cannot_start():
     with pytest.raises(skerry.AppError, match=r"(?s)web.1 does not become ready.*one only"):
         app.flex("web", 2)
     assert app.status().state == "running"
+
+
+def test_one_instances_trouble_harms_neither_its_driver_nor_its_supervisor():
+    deep = "import os\nfor _ in range(1100): os.mkdir('d'); os.chdir('d')"
+    odd = {"templates": {"t": {"text": "{{ '%c' % (0xD800 if instance.index else 65) }}"}}}
+    job = odd | {"command": ["python", "-c", deep], "restart": "never"}
+    app = skerry.start(app_of(web=SLEEPER | odd, job=job | {"instances": 0}))
+    before = pids(app, "web")
+    app.flex("job", 1)
+    wait_until(lambda: instances(app, "job")[0].state == "finished")
+    with pytest.raises(skerry.AppError, match="UnicodeEncodeError"):
+        app.flex("web", 2)
+    assert pids(app, "web")[:1] == before
+    subprocess.run(["rm", "-rf", f"{os.environ['SKERRY_HOME']}/apps/app/work"], check=True)
+
+
+def test_a_slow_check_is_given_longer_and_no_line_of_a_secret_shows(monkeypatch):
+    monkeypatch.setenv("SOURCE", "user=me\npassword=hunter2\n")
+    check = {"command": 'test -e go && sleep 2.2 || { printf %s "$A"; exit 1; }', "interval": 0.1}
+    role = SLEEPER | {"env": {"A": "${secret.a}"}, "secrets": {"a": {"env": "SOURCE"}}}
+    app = skerry.start(app_of(web=role | {"ready": check}), wait=False)
+    assert "[secret]" in wait_until(
+        lambda: "check" in (r := instances(app, "web")[0].reason or "") and r
+    )
+    Path("go").touch()
+    app.wait_ready()

@@ -193,3 +193,43 @@ def test_a_dependent_learns_of_a_new_address(on_change):
     app.flex("web", 2)
     wait_until(lambda: logged(app, "proxy")[-1] == ",".join(app.endpoints()["web"]["http"]))
     assert (pids(app, "proxy") == before) == (on_change == "SIGHUP")
+
+
+def test_data_is_never_held_twice_when_a_killed_run_is_started_again_at_once(python):
+    script = 'trap "" TERM; : ${instance.data}; kill -0 $(cat pid) && echo twice; echo $$ > pid'
+    spec = spec_file(db={"command": f"exec 2>&-; {script}; echo up; while :; do sleep .05; done"})
+    attached = python("", "-m", "skerry", "run", spec)
+    assert attached.stdout.readline() == "up\n"
+    attached.kill()
+    attached.wait()
+    app = skerry.start(spec, wait=False)
+    app.flex("db", 1)
+    assert "twice" not in logged(app)
+    app.stop(force=True)
+
+
+def test_stopping_by_force_in_mid_upgrade_leaves_the_spec_that_worked():
+    app = skerry.start(app_of(web=SLEEPER, old=SLEEPER))
+    app.upgrade(app_of(web=SLEEPER | {"ready": {"command": "false"}}), wait=False)
+    app.stop(force=True)
+    app.start()
+    assert list(app.status().roles) == ["web", "old"]
+
+
+def test_an_app_whose_record_is_lost_can_be_stopped_and_finds_its_data_again(cli, survivors):
+    db = {"command": ": ${instance.data}; sleep 600"}
+    app = skerry.start(app_of(z=db, a=db), "local?hosts=3")
+    homes = [instances(app, role)[0].host for role in "az"]
+    Path(record := LocalSite("app").store.location).write_text("{")
+    cli("stop", "app", "--force")
+    assert survivors() == []
+    os.unlink(record)
+    skerry.start(app_of(a=db, z=db), "local?hosts=3")
+    assert [instances(app, role)[0].host for role in "az"] == homes
+
+
+def test_a_spread_that_the_data_rules_out_is_refused():
+    db = {"command": ": ${instance.data}; sleep 600", "instances": 2}
+    app = skerry.start(app_of(db=db))
+    with pytest.raises(skerry.UsageError, match="2 of its instances must return to localhost"):
+        app.upgrade(app_of(db=db | {"spread": "host"}))

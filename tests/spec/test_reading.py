@@ -136,6 +136,8 @@ def test_durations(text, seconds):
             "command: x\nenv: {A: '${secret.k}'}\nsecrets: {k: {env: UNSET_1}}",
             "UNSET_1, which is not set",
         ),
+        ("command: x\nsecrets: {k: hunter2}", "secrets.k must say where the secret is kept\n"),
+        ("command: x\nreplicas: 2", "did you mean 'instances'"),
         ("command: x\nenv: {A: [1]}", "env.A must be text, not a list"),
         ("command: x\nenv: {A=B: 1}", "not a variable's name"),
         ("command: x\nready: {tcp: main}", "must name one of the role's ports"),

@@ -58,3 +58,12 @@ def test_a_template_loops_over_a_roles_instances():
     rendered = templates.render("t", source, SCOPE, {"db": ["items"]})
     assert rendered == "0=h0:1 1=h1:2 h0:1,h1:2 2 2 hush ${a.b}\n"
     assert {"roles.db", "secret.key"} <= templates.references("t", source)
+
+
+@pytest.mark.parametrize("opening", ["EOF", "'EOF'", "-EOF"])
+def test_a_reference_in_or_after_a_here_document_is_its_value(opening):
+    script = f"cat <<{opening}\nit's ${{instance.data}}\nEOF\nprintf %s ${{instance.data}}"
+    argv = references.command_line(script, lambda _: "a 'b' $c", env := {})
+    assert (
+        subprocess.check_output(argv, env=os.environ | env, text=True) == "it's a 'b' $c\na 'b' $c"
+    )

@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture
 def start(monkeypatch, tmp_path):
-    monkeypatch.setenv("SKERRY_HOME", os.environ.get("SKERRY_HOME", str(tmp_path)))
+    monkeypatch.setenv("SKERRY_HOME", str(tmp_path))
     with contextlib.ExitStack() as apps:
 
         def start(name):

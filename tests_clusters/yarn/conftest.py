@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import os
 import uuid
 
 import pytest
@@ -32,7 +31,7 @@ def pytest_pyfunc_call(pyfuncitem):
 
 @pytest.fixture(autouse=True)
 def _as_a_user(monkeypatch):
-    if os.environ.get("SKERRY_CLUSTER") != "yarn" or not VARIANT:
+    if not (VARIANT or "").startswith("yarn"):
         pytest.exit("these tests need a cluster: tools/with-cluster yarn pytest ...", 2)
     for name in "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE":
         monkeypatch.delenv(name, raising=False)

@@ -355,6 +355,10 @@ class Hadoop:
     def launch(self, name: str, main: str, ready: str, properties: Settings) -> None:
         command = [*self.java({"daemon": name, **properties}), f"org.apache.hadoop.{main}"]
         # Containers inherit from the daemons, and must not see the caller's environment.
+        hidden = os.environ.get("SKERRY_HIDE_FROM_NODES", "").split(os.pathsep)
+        if name in NODES and any(hidden):
+            mounts = "".join(f"mount -t tmpfs none {shlex.quote(path)} && " for path in hidden)
+            command[:0] = ["unshare", "--mount", "sh", "-c", f'{mounts}exec "$@"', "sh"]
         env = {key: self.env[key] for key in ("JAVA_HOME", "HADOOP_CONF_DIR")}
         self.site.launch(name, command, ready=ready, env={**env, "PATH": SYSTEM_PATH})
 
@@ -416,4 +420,5 @@ def start(name: str, site: Site) -> dict[str, str]:
         half.result()
     if hadoop.ha:
         site.actions["failover"] = hadoop.fail_over
-    return {**hadoop.env, "SKERRY_CLUSTER": "yarn", "SKERRY_CLUSTER_VARIANT": name}
+    cluster = f"yarn?memory=256MiB&driver_memory=256MiB&data={site.root}/node-data"
+    return {**hadoop.env, "SKERRY_CLUSTER": cluster, "SKERRY_CLUSTER_VARIANT": name}

@@ -23,5 +23,9 @@ def main() -> NoReturn:
         print(f"error: {error}", file=sys.stderr)
         status = 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
+        if options.command in ("start", "stop", "flex", "upgrade"):
+            print(
+                "\nskerry: no longer waiting; `skerry status` shows what was begun", file=sys.stderr
+            )
         status = 130
     sys.exit(status or 0)

@@ -1,5 +1,6 @@
 """A function for each subcommand. Answers go to standard output, the rest to standard error."""
 
+import contextlib
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ import msgspec
 
 from skerry import client
 from skerry.cli import display
-from skerry.model.errors import UsageError
+from skerry.model.errors import AppError, UsageError
 from skerry.model.resources import parse_seconds
 from skerry.model.status import NAME
 
@@ -142,7 +143,8 @@ def _waiting(options: Namespace) -> dict[str, Any]:
 
 
 def _confirm(app: client.App) -> None:
-    print(display.summary(app.recorded_status()), file=sys.stderr)
+    with contextlib.suppress(AppError):  # after --force, the record may be damaged
+        print(display.summary(app.recorded_status()), file=sys.stderr)
 
 
 def _answer(options: Namespace, value: object, as_text: Any) -> None:

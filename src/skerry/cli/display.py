@@ -7,8 +7,9 @@ from skerry.model.status import ENDED, Change, InstanceStatus, Status
 
 
 def summary(app: Status) -> str:
-    counts = "" if app.state in ENDED else _counts(app)
-    return f"{app.name} is {app.state}" + (f": {counts}" if counts else "")
+    if app.state in ENDED:
+        return f"{app.name} is stopped" if app.state == "stopped" else f"{app.name} is not running"
+    return f"{app.name} is {app.state}: {_counts(app)}".removesuffix(": ")
 
 
 def apps(found: Sequence[Status]) -> str:
@@ -84,7 +85,10 @@ def changes(found: Sequence[Change]) -> str:
 
 
 def _counts(app: Status) -> str:
-    return ", ".join(f"{name} {role.ready}/{role.desired}" for name, role in app.roles.items())
+    return ", ".join(
+        f"{name} {sum(i.state in ('ready', 'finished') for i in role.instances)}/{role.desired}"
+        for name, role in app.roles.items()
+    )
 
 
 def _ports(instance: InstanceStatus) -> str:

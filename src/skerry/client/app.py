@@ -14,13 +14,13 @@ from skerry.client.contact import COMEBACK_SECONDS, Contact
 from skerry.client.logs import LogLine, as_lines
 from skerry.clusters import directory
 from skerry.clusters.base import Cluster
-from skerry.core import facts, report
+from skerry.core import facts, plans, report
 from skerry.core.fleet import Fleet
 from skerry.core.orders import flexing
-from skerry.model.errors import AppError, AppNotFound, UsageError, suggest
+from skerry.model.errors import AppError, UsageError, suggest
 from skerry.model.status import ENDED, InstanceStatus, Status
 from skerry.store import private
-from skerry.store.record import Ledger, Record
+from skerry.store.record import Record
 from skerry.wire import orders
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ class App:
     # Reading
 
     def exists_or_raise(self) -> None:
-        self._contact.record()
+        if self._site.store.load() is None:  # one that is damaged can still be stopped by force
+            self._contact.record()
 
     def status(self, *, detailed: bool = False) -> Status:
         """With `detailed`, each instance has its history and its last exit."""
@@ -120,7 +121,9 @@ class App:
 
     def wait_ready(self, timeout: float | None = None) -> Status:
         """Until every role is ready, or the app has finished. Raises `AppError` if it fails."""
-        return self._wait(lambda s: s.state == "running" and self._settled(s, s.roles), Waiter(timeout))
+        return self._wait(
+            lambda s: s.state == "running" and self._settled(s, s.roles), Waiter(timeout)
+        )
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the app to end. A function's result is returned, or its exception raised."""
@@ -186,8 +189,7 @@ class App:
         order = orders.Upgrade(os.urandom(8).hex(), new.plan, new.definitions, hidden)
 
         def offline(record: Record) -> facts.Planned:
-            record.definitions |= new.definitions
-            record.hidden = sorted({*record.hidden, *hidden})
+            record.learn(new.definitions, hidden)
             return facts.Planned(new.plan)
 
         def done(status: Status) -> bool:
@@ -207,18 +209,26 @@ class App:
     def stop(self, *, wait: bool = True, force: bool = False, timeout: float | None = None) -> None:
         """End every instance, and keep the record, logs and data. `force` kills them at once."""
         if force:
-            record = self._contact.record()
+            try:
+                record = self._contact.record()
+            except AppError:
+                return self._site.kill(None)
             self._site.kill(record.driver.pid if record.attached and record.driver else None)
             with launching.claimed(self._site, COMEBACK_SECONDS) as ledger:
                 if ledger.record and record.state.phase not in ENDED:
-                    ledger.record.state.abandon("it was stopped by force", "stopped")
+                    plans.abandon(
+                        ledger.record.state, "stopped", "it was stopped by force", time.time()
+                    )
                     ledger.record.driver = None
                     ledger.save(ledger.record)
             return
 
         def progress(record: Record) -> str:
-            instances = (i for group in record.state.groups.values() for i in group.instances.values())
-            return f"{self.name} is stopping; {sum(bool(i.containers) for i in instances)} instances are left"
+            instances = (
+                i for group in record.state.groups.values() for i in group.instances.values()
+            )
+            left = sum(bool(instance.containers) for instance in instances)
+            return f"{self.name} is stopping; {left} instances are left"
 
         self._contact.order(orders.Halt(), None, waiter := Waiter(timeout))
         if wait:

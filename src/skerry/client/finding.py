@@ -14,7 +14,9 @@ def connect(name: str, cluster: str | Cluster | None = None) -> App:
     """The handle to an app that has been started, whether or not it is still running."""
     if not re.fullmatch(NAME, name):
         raise UsageError(f"{name!r} is not an app's name", fix="`skerry list` shows the names")
-    app = App(name, clusters.resolve(cluster or directory.cluster_of(name)), moved=cluster is not None)
+    app = App(
+        name, clusters.resolve(cluster or directory.cluster_of(name)), moved=cluster is not None
+    )
     app.exists_or_raise()
     return app
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from skerry.clusters import directory
 from skerry.clusters.base import Cluster, Site
-from skerry.core import facts
+from skerry.core import facts, plans
 from skerry.core.fleet import Fleet
+from skerry.core.orders import check_homes
 from skerry.core.state import State
 from skerry.model.errors import AppError
 from skerry.model.roles import Restart
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from skerry.spec.loading import Deployment, Loaded
 
 _LEAVING_SECONDS = 15.0  # for the driver of a run that has just ended
+_STAGED_SECONDS = 600.0  # what is newer may belong to an upgrade that is on its way
 _GLANCE_SECONDS = 0.1  # others take the claim for a moment, to see whether it is free
 
 
@@ -35,7 +37,7 @@ def end_if_dead(record: Record, site: Site) -> None:
     """Given that it has no driver."""
     if record.state.phase not in ENDED:
         if reason := "its attached driver died" if record.attached else site.obituary():
-            record.state.abandon(reason)
+            plans.abandon(record.state, "failed", reason, time.time())
 
 
 @contextlib.contextmanager
@@ -50,7 +52,7 @@ def claimed(site: Site, patience_seconds: float = _GLANCE_SECONDS) -> Iterator[L
                     end_if_dead(ledger.record, site)
                 yield ledger
                 return
-        running = ledger.record and ledger.record.state.phase not in ENDED
+        running = ledger.record is None or ledger.record.state.phase not in ENDED
         if running or time.monotonic() > deadline:
             raise AlreadyRunning(site.name)
 
@@ -62,6 +64,8 @@ def compile_spec(
     stored = site.store.read("salt")
     salt = stored or os.urandom(32)
     deployment = loaded.compile(restart, salt, cluster.limits)
+    if record := Ledger(site.store).record:
+        check_homes(record.state, deployment.plan)
     if write:
         site.stage_code(cluster, loaded.spec.folder)
     for each in deployment.roles if write else ():
@@ -99,12 +103,17 @@ def begin(ledger: Ledger, record: Record, site: Site, cluster: Cluster, *, attac
     private.write_keys(site.store, make_keys(tls=cluster.needs_tls))
     ledger.save(record)
     directory.remember(site.name, record.cluster)
-    site.store.prune("secrets", set(record.definitions))
-    site.store.prune("files", {definition.files for definition in record.definitions.values()})
+    before = time.time() - _STAGED_SECONDS
+    site.store.prune("secrets", set(record.definitions), before)
+    site.store.prune(
+        "files", {definition.files for definition in record.definitions.values()}, before
+    )
 
 
 @contextlib.contextmanager
-def launching(loaded: "Loaded", cluster: Cluster, *, attached: bool) -> Iterator[tuple[Site, Record]]:
+def launching(
+    loaded: "Loaded", cluster: Cluster, *, attached: bool
+) -> Iterator[tuple[Site, Record]]:
     """Record a new run of a spec. The caller starts its driver, within the claim."""
     site, restart = cluster.site(loaded.spec.name), default_restart(attached=attached)
     if Ledger(site.store).record is None:  # so that a bad spec leaves no folder behind
@@ -115,6 +124,8 @@ def launching(loaded: "Loaded", cluster: Cluster, *, attached: bool) -> Iterator
         decide_offline(record.state, facts.Planned(deployment.plan))
         for role in deployment.plan.roles:  # starting from a spec forgets what was flexed
             decide_offline(record.state, facts.Flexed(role.name, role.count))
+        for name, host in site.find_data() if ledger.record is None else ():
+            plans.recall_home(record.state, name, host)
         record.function, record.hidden = None, loaded.secret_variables()
         record.definitions = deployment.definitions
         begin(ledger, record, site, cluster, attached=attached)

@@ -12,7 +12,7 @@ from skerry.client import launching
 from skerry.client.app import App
 from skerry.clusters import directory
 from skerry.clusters.base import Cluster
-from skerry.core import facts
+from skerry.core import facts, plans
 from skerry.model.errors import SerializationError, UsageError, summarize
 from skerry.model.resources import whole_number
 from skerry.model.roles import Plan
@@ -100,12 +100,18 @@ def plan(spec: "SpecSource", cluster: str | Cluster | None = None) -> list[Chang
     changes = []
     for each in deployment.roles:
         role, old = each.role, before.pop(each.role.name, None)
-        count = old.count if old and old.declared == role.declared else role.count
+        count = plans.count_after(old, role)
         change = Change(role.name, "add", old.count if old else 0, count, str(role.resources))
         if old and record:
             keys = _differences(record.definitions[old.revision], each.definition)
             replaced = old.revision != role.revision
-            policy = _differences(old, role) - {"revision", "count", "declared", "holds_data", "files"}
+            policy = _differences(old, role) - {
+                "revision",
+                "count",
+                "declared",
+                "holds_data",
+                "files",
+            }
             change.keys = sorted((keys or ({"secrets"} if replaced else set())) | policy)
             change.action = "replace" if replaced else "scale" if count != old.count else "keep"
         changes.append(change)

@@ -129,6 +129,10 @@ class Site(abc.ABC):
     ) -> Iterator[tuple[str, bytes]]:
         """The wanted logs' names and contents, in pieces, followed for as long as `more()`."""
 
+    def find_data(self) -> list[tuple[str, str]]:
+        """Instances and the hosts that have their data, oldest first, for a lost record."""
+        return []
+
     @abc.abstractmethod
     def log_names(self) -> list[str]: ...
 

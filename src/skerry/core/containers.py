@@ -11,22 +11,22 @@ GANG_SECONDS = 120.0
 STOP_SLACK_SECONDS = 10.0  # beyond the grace, for a supervisor to report that it has stopped one
 CATCH_UP_SECONDS = 60.0  # for dependents to let go of an address
 REASK_SECONDS = 1.0
+REFRESH_SECONDS = 30.0  # for a list of hosts to avoid, which goes out of date
 
 UNANSWERED = Exit(Cause.HOST_LOST, "stopped answering")
 
 
 def accept(world: World, container: Container, grant: Grant) -> None:
     group, instance = world.owner(container)
-    if placement.clashes(group, grant):
+    if placement.clashes(world, group, instance, grant):
         container.no_room = True
-        container.reason = (
-            f"it was offered {grant.host}, which is too close to another {group.name}"
-        )
+        container.reason = f"it was offered {grant.host}, which another instance has or needs"
         container.preference = "apart"
         world.effects.append(effects.Release(container.name))
         world.touch(group.name, instance.index)
         return
-    container.grant, container.no_room = grant, False
+    container.grant, container.no_room, instance.crowded = grant, False, False
+    placement.reserve_home(world, group, instance, reserved=False)
     world.occupy(container, 1)
     world.enter(container, Phase.GRANTED)
     world.effects.append(effects.Launch(container.name))
@@ -95,7 +95,10 @@ def retire(world: World, instance: Instance, container: Container, *, drain: boo
 
 
 def remove(world: World, container: Container, *, unresponsive: bool = False) -> None:
-    _unseat(world.owner(container)[1], container)
+    group, instance = world.owner(container)
+    _unseat(instance, container)
+    if container.phase >= Phase.STARTING and not instance.containers:
+        placement.reserve_home(world, group, instance, reserved=instance.wanted and world.active)
     del world.containers[container.name]
     world.signalled.pop(container.name, None)
     world.occupy(container, -1)

@@ -85,6 +85,7 @@ def _command_ended(
         return  # it was about to be replaced anyway
     if finished and role.restart != "always":
         instance.outcome, instance.proven = "finished", role.revision
+        instance.finished_as = [*instance.finished_as[-3:], role.revision]
         return
     if role.restart == "never" and container.phase >= Phase.STARTING:
         instance.outcome = "failed"

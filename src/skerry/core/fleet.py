@@ -16,6 +16,7 @@ from skerry.model.roles import LOST_AFTER_SECONDS, Grant
 
 SURVEY_SECONDS = 10.0
 SUMMON_SECONDS = 1.0
+_OPEN_SURVEYS = 6  # for a manager that is slow to answer
 _SURVEY = ("", -2)
 _SUMMONS = ("", -3)
 _VANISHED = Exit(Cause.HOST_LOST, "is no longer known to the cluster")
@@ -169,7 +170,13 @@ class Fleet:
 
     def _resume(self) -> None:
         world = self.world
+        # No time limit runs while there is no driver to hear the answer.
+        if world.state.rollout:
+            world.state.rollout.progress_at = world.now
+        for group in world.groups.values():
+            group.saved.unhealthy_since = None
         for container in list(world.containers.values()):
+            container.since = world.now
             if container.grant and container.grant.supervisor not in world.state.supervisors:
                 if container.phase < Phase.STARTING:  # it would call the old driver's address
                     containers.remove(world, container)
@@ -227,7 +234,8 @@ class Fleet:
     def _order_survey(self) -> None:
         world = self.world
         number = round(world.now * 1000)  # so that an earlier driver's answer is not taken for it
-        self._surveys = {number: {name: c.phase for name, c in world.containers.items()}}
+        self._surveys = dict(list(self._surveys.items())[1 - _OPEN_SURVEYS :])
+        self._surveys[number] = {name: c.phase for name, c in world.containers.items()}
         self._survey_at = world.now + SURVEY_SECONDS
         world.effects.append(effects.Survey(number))
 

@@ -1,5 +1,6 @@
 """Checking a client's order against the app, whether it is running or not."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from skerry.core import facts
 from skerry.core.admission import check_fits
 from skerry.core.state import State
 from skerry.model.errors import UsageError, suggest
-from skerry.model.roles import Limits, Role
+from skerry.model.roles import Limits, Plan, Role
 
 
 def flexing(
@@ -24,3 +25,17 @@ def flexing(
     if wanted > role.count:
         check_fits(replace(role, count=wanted), limits(role), f"{wanted} of {name}")
     return facts.Flexed(name, wanted)
+
+
+def check_homes(state: State, plan: Plan) -> None:
+    """Refuse a plan under which an instance that is tied to its host could not go back there."""
+    for role in plan.roles:
+        if role.name in state.groups and (role.placement, role.spread) == ("strict", "host"):
+            instances = state.groups[role.name].instances.values()
+            homes = Counter(each.home for each in instances if each.home and each.wanted)
+            if shared := min((home for home, count in homes.items() if count > 1), default=None):
+                raise UsageError(
+                    f"{role.name} cannot be spread by host",
+                    why=f"{homes[shared]} of its instances must return to {shared}",
+                    fix="use `placement: sticky`, under which all but one start empty elsewhere",
+                )

@@ -7,6 +7,7 @@ from skerry.core.world import Group, World
 from skerry.model.roles import Ask, Grant
 
 HOST_FAILURES = 3  # within the role's window, after which it avoids the host
+_RETURN_SECONDS = 30.0
 
 
 def ask(world: World, group: Group, instance: Instance, *, choosy: bool = True) -> Container:
@@ -27,26 +28,48 @@ def ask(world: World, group: Group, instance: Instance, *, choosy: bool = True) 
         where, container.preference = replace(where, hosts=frozenset([home])), "home"
     else:
         avoided = _homes_of_peers(group, instance)
-        if choosy and failing:
+        if choosy and (failing := failing - {instance.home if role.holds_data else ""}):
             avoided, container.preference = avoided | failing, "healthy"
         elif not choosy and role.spread == "host":
             avoided |= _taken(group, "host", but=instance)
         racks = _taken(group, "rack", but=instance) if role.spread == "rack" and not choosy else ()
+        if (avoided or racks) and not container.preference:
+            container.preference = "peers"
         where = replace(where, avoid_hosts=frozenset(avoided), avoid_racks=frozenset(racks))
     world.containers[name] = container
-    world.asks[role.name].append(Ask(name, role.name, role.resources, where, role.spread, role.files))
+    world.asks[role.name].append(
+        Ask(name, role.name, role.resources, where, role.spread, role.files)
+    )
     return container
 
 
-def clashes(group: Group, grant: Grant) -> bool:
-    spread = group.role.spread
-    return spread is not None and group.domains[f"{spread} {getattr(grant, spread)}"] > 0
+def clashes(world: World, group: Group, instance: Instance, grant: Grant) -> bool:
+    """Whether keeping the grant would break `spread`, or keep another instance from its home."""
+    spread, host = group.role.spread, grant.host
+    if spread and group.domains[f"{spread} {getattr(grant, spread)}"] > 0:
+        return True
+    if host == instance.home:
+        return False
+    # One that has been waiting for room would take just the room that a restart needs back.
+    reserved = any(until > world.now for until in world.reserved.get(host, {}).values())
+    return (reserved and instance.crowded) or host in _homes_of_peers(group, instance)
+
+
+def reserve_home(world: World, group: Group, instance: Instance, *, reserved: bool) -> None:
+    key, role = (group.name, instance.index), group.role
+    if instance.home and reserved and (role.placement != "anywhere" or instance.rolling):
+        until = world.now + role.failures.max_delay_seconds + _RETURN_SECONDS
+        world.reserved.setdefault(instance.home, {})[key] = until
+    elif instance.home:
+        world.reserved.get(instance.home, {}).pop(key, None)
 
 
 def move_in(world: World, instance: Instance, container: Container) -> None:
     """Called before the program starts, so that no data is ever written where we would not look."""
     assert container.grant
     host = container.grant.host
+    if instance.data_hosts and not container.holds_data:  # a rollback may need that data again
+        return
     if container.holds_data and instance.home not in (None, host):
         found = "with older data" if host in instance.data_hosts else "empty"
         instance.data_note = f"it came up {found} on {host}; its data is still on {instance.home}"

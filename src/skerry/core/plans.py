@@ -4,7 +4,7 @@ from itertools import count, islice
 
 from msgspec.structs import replace
 
-from skerry.core.state import GroupState, Instance, Phase, Rollout
+from skerry.core.state import GroupState, Instance, Phase, Rollout, State
 from skerry.core.world import APP, Group, World
 from skerry.model.roles import Plan, Role
 from skerry.model.status import AppState
@@ -19,13 +19,7 @@ def define(world: World, role: Role) -> Group:
 def upgrade(world: World, plan: Plan) -> None:
     state = world.state
     before = {role.name: role for role in state.plan.roles}
-    # A count that was flexed stands until the spec's own count changes.
-    roles = tuple(
-        replace(role, count=before[role.name].count)
-        if role.name in before and before[role.name].declared == role.declared
-        else role
-        for role in plan.roles
-    )
+    roles = tuple(replace(r, count=count_after(before.get(r.name), r)) for r in plan.roles)
     last, previous = state.rollout, state.plan if state.phase == "running" else None
     if last and not (last.over and (last.reverted or not last.failure)):
         previous = last.previous
@@ -92,6 +86,31 @@ def end(world: World, outcome: AppState, reason: str | None) -> None:
     world.dirty[APP] = None
 
 
+def abandon(state: State, outcome: AppState, reason: str, now: float) -> None:
+    """End a run whose driver and containers are known to be gone."""
+    for instance in (each for group in state.groups.values() for each in group.instances.values()):
+        instance.current, instance.successor, instance.leaving = None, None, []
+    world = World(state, lost_after_seconds=0)
+    world.now = now
+    end(world, outcome, reason)
+    state.phase, state.reason, state.supervisors = outcome, reason, {}
+
+
+def recall_home(state: State, name: str, host: str) -> None:
+    """For data that was found on a host, when the record of it has been lost."""
+    role, _, index = name.rpartition(".")
+    if role in state.groups and index.isdigit():
+        instances = state.groups[role].instances
+        instance = instances.setdefault(int(index), Instance(int(index), wanted=False))
+        instance.home, instance.has_data = host, True
+        instance.data_hosts.append(host)
+
+
+def count_after(old: Role | None, new: Role) -> int:
+    """A count that was flexed stands until the spec's own count changes."""
+    return old.count if old and old.declared == new.declared else new.count
+
+
 def review(world: World) -> None:
     state = world.state
     groups = [group for group in world.groups.values() if not group.role.is_worker]
@@ -130,7 +149,8 @@ def _review_rollout(world: World, rollout: Rollout, groups: list[Group]) -> None
     for group in removed:
         if group.wanted:
             resize(world, group, 0)
-    rollout.over = not any(group.present or group.wanted for group in removed)
+    if not any(group.present or group.wanted for group in removed):
+        rollout.over, rollout.previous = True, None
 
 
 def has_rolled(group: Group) -> bool:
@@ -140,12 +160,14 @@ def has_rolled(group: Group) -> bool:
 
 
 def _fail_rollout(world: World, rollout: Rollout, reason: str, *, revert: bool) -> None:
-    rollout.failure = rollout.failure or reason
-    if revert and rollout.previous and not rollout.reverted:
-        rollout.reverted, rollout.progress_at = True, world.now
+    if rollout.reverted:
+        rollout.failure = f"{rollout.failure}\n  and then the rollback failed too: {reason}"
+        rollout.reverted, rollout.over = False, True
+    elif revert and rollout.previous:
+        rollout.failure, rollout.reverted, rollout.progress_at = reason, True, world.now
         _apply(world, rollout.previous)
     else:
-        rollout.over = True
+        rollout.failure, rollout.over = reason, True
 
 
 def _apply(world: World, plan: Plan) -> None:
@@ -170,6 +192,8 @@ def _apply(world: World, plan: Plan) -> None:
                 old.restart != role.restart and role.restart == "always"
             ):
                 _forgive(instance)
+            if rollout.reverted and role.revision in instance.finished_as:
+                instance.outcome = "finished"  # a rollback does not do an old job again
         resize(world, group, role.count)
         world.touch_all(group, group.instances)
     for group in world.groups.values():

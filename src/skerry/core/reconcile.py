@@ -115,11 +115,14 @@ def _advance(world: World, group: Group, instance: Instance, container: Containe
 
 def _compromise(world: World, group: Group, instance: Instance, container: Container) -> None:
     """Ask again for any allowed host, when holding out for a better one has failed."""
+    instance.crowded |= container.no_room and container is instance.current
     match container.preference:
         case "home":
             patience = group.role.sticky_seconds
         case "healthy" if container.no_room:
             patience = 0
+        case "peers" if container.no_room:
+            patience = containers.REFRESH_SECONDS
         case "apart":
             patience = containers.REASK_SECONDS
         case _:
@@ -128,6 +131,7 @@ def _compromise(world: World, group: Group, instance: Instance, container: Conta
         is_current = container is instance.current
         containers.remove(world, container)
         another = placement.ask(world, group, instance, choosy=False)
+        another.reason = container.reason if container.preference != "home" else ""
         if is_current:
             instance.current = another
         else:
@@ -147,6 +151,7 @@ def tally(world: World, group: Group, index: int) -> None:
         (group.up, up),
         (group.finished, finished),
         (group.awaited, wanted and not (up or instance.outcome or instance.excused)),
+        (group.unplaced, _is_unplaced(group, instance)),
         (group.present, all_containers),
         (group.started, current and current.phase >= Phase.STARTING),
         (group.addressed, wanted and instance.address),
@@ -167,6 +172,12 @@ def tally(world: World, group: Group, index: int) -> None:
             members.add(index)
         else:
             members.discard(index)
+
+
+def _is_unplaced(group: Group, instance: Instance) -> bool:
+    # A missing member of a quorum still counts against it.
+    counts = instance.rolling or (group.role.holds_data and instance.proven is not None)
+    return instance.crowded and not counts
 
 
 def _review(world: World, group: Group) -> None:

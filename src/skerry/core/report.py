@@ -101,7 +101,8 @@ def _occupied(
         case Phase.PREPARED if obstacle := discovery.reason_not_to_start(world, group):
             return "waiting", obstacle
         case Phase.RUNNING if container.ready:
-            return "ready", None
+            stale = instance.index in group.stale
+            return "ready", "an address that it uses has changed, and it waits its turn" * stale
         case Phase.RUNNING:
             return "unready" if container.served else "starting", reason or None
         case Phase.DRAINING:

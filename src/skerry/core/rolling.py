@@ -42,8 +42,11 @@ def finish_draining(world: World, group: Group) -> None:
 
 
 def _take_down(world: World, group: Group, candidates: set[int], why: str) -> None:
+    if not candidates:
+        return
     down = candidates & group.awaited  # taking these costs nothing, so they go first
-    spare = max(group.role.upgrade.unavailable, 1) - len(group.rolling if down else group.awaited)
+    missing = group.rolling if down else group.awaited - group.unplaced
+    spare = max(group.role.upgrade.unavailable, 1) - len(missing)
     for index in _first(spare, down or candidates, but=group.doubled - group.crowded_out):
         instance = group.instances[index]
         assert instance.current

@@ -32,9 +32,9 @@ class Container(Struct, eq=False, omit_defaults=True):
     holds_data: bool
     since: float  # when it entered its phase
     phase: Phase = Phase.ASKED
-    # What it holds out for: its old host, or one where the role is not failing. "apart" means that
-    # it was given back for being too close to a peer, and is to be asked for again.
-    preference: Literal["home", "healthy", "apart"] | None = None
+    # What it holds out for: its old host, one where the role is not failing, or one that its peers
+    # did not have when it asked. "apart" means that its grant was given back, to ask again.
+    preference: Literal["home", "healthy", "peers", "apart"] | None = None
     no_room: bool = False
     reason: str = ""
     grant: Grant | None = None
@@ -64,8 +64,10 @@ class Instance(Struct, eq=False, omit_defaults=True):
     # For this run.
     outcome: Literal["finished", "failed"] | None = None
     proven: str | None = None  # the revision at which it was last ready
+    finished_as: list[str] = []  # the latest revisions at which it finished
     rolling: bool = False  # taken down to be replaced, and not ready again yet
     excused: bool = False  # it has never found room, so an upgrade does not wait for it
+    crowded: bool = False  # it has had to wait for room, and has no container yet
     failures: list[float] = []
     strikes: int = 0  # failures since it was last known to be good
     restarts: int = 0
@@ -117,14 +119,6 @@ class State(Struct, omit_defaults=True):
         instances = (each for group in self.groups.values() for each in group.instances.values())
         return sorted({host for each in instances for host in each.data_hosts})
 
-    def abandon(self, reason: str, outcome: AppState = "failed") -> None:
-        """End a run whose driver and containers are known to be gone."""
-        self.phase, self.reason, self.supervisors = outcome, reason, {}
-        if self.rollout:
-            self.rollout.over = True
-        for instance in (i for group in self.groups.values() for i in group.instances.values()):
-            instance.current, instance.successor, instance.leaving = None, None, []
-
     def begin(self, now: float) -> None:
         """Forget the last run, except for where each instance lived."""
         self.phase, self.ending_as, self.reason = "starting", "stopped", None
@@ -133,7 +127,7 @@ class State(Struct, omit_defaults=True):
             instances = {
                 index: Instance(
                     index,
-                    old.wanted,
+                    old.wanted and not group.removed,
                     home=old.home,
                     ports=old.ports,
                     has_data=old.has_data,

@@ -26,6 +26,7 @@ class Group:
         self.up: set[int] = set()  # ready or finished
         self.finished: set[int] = set()
         self.awaited: set[int] = set()  # not up, and neither failed for good nor excused
+        self.unplaced: set[int] = set()  # awaited, but only for want of room
         self.present: set[int] = set()  # with any container
         self.started: set[int] = set()
         self.addressed: set[int] = set()
@@ -58,6 +59,7 @@ class World:
         self.connected: set[str] = set()
         self.silent_since: dict[str, float] = {}
         self.signalled: dict[str, str] = {}  # by container: the digest last sent to it
+        self.reserved: dict[str, dict[Subject, float]] = {}  # homes, with who is due back and until
         self.effects: list[Effect] = []
         self.asks: defaultdict[str, list[Ask]] = defaultdict(list)  # of this step, by role
         self.dirty: dict[Subject, None] = {}

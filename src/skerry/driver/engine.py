@@ -23,6 +23,7 @@ from skerry.wire.keys import make_keys
 from skerry.wire.link import Link
 
 _SILENT_BEATS = 3
+_VERDICT_SECONDS = 5.0  # for the manager to say why it ended a container
 _ADOPTION_SECONDS = 1.0
 
 
@@ -68,7 +69,7 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         # Times are recorded, so they are the calendar's; but they must not jump while we run.
         self._clock_offset = time.time() - self._loop.time()
-        self._adopted_by = self._loop.time() + _ADOPTION_SECONDS
+        self.crashed: asyncio.Future[None] = self._loop.create_future()  # it can decide no more
         self._pending: deque[effects.Effect] = deque()
         self._applying = self._closed = False
         self._recorder: asyncio.Task[None] | None = None
@@ -96,6 +97,8 @@ class Engine:
         held = [(c.role, c.grant) for c in world.containers.values() if c.grant]
         await self.allocator.open(invitation, self._hear_from_cluster, held)
         self.tell(facts.Resumed())
+        self._adopted_by = self._loop.time() + _ADOPTION_SECONDS
+        self.gate.listen()  # only now, or an order could start what the last run still has running
 
     async def close(self, failure: str | None, *, release: bool = True) -> None:
         """Unless it is to `release` them, the containers are left for the next driver."""
@@ -147,8 +150,11 @@ class Engine:
     async def _record(self) -> None:
         while done := self._next_record:
             decided, self._pending, self._next_record = self._pending, deque(), None
-            await self._charter.record()
-            self._apply_all(decided)
+            try:
+                await self._charter.record()
+                self._apply_all(decided)
+            except Exception as error:
+                return self.crashed.set_exception(error)
             done.set_result(None)
         self._recorder = None
 
@@ -252,8 +258,13 @@ class Engine:
                 self.tell(facts.Reported(supervisor, alive))
             case messages.Exited(container, exit) if exit.cause is Cause.PREEMPTED:
                 self._evictions[container] = exit  # its supervisor was told to end, but not why
+                self._loop.call_later(_VERDICT_SECONDS, self._evict, supervisor, container)
             case messages.Exited(container, exit):
                 self.tell(facts.Reported(supervisor, facts.Ended(container, exit)))
+
+    def _evict(self, supervisor: str, container: str) -> None:
+        if exit := self._evictions.pop(container, None):  # the manager has said nothing
+            self.tell(facts.Reported(supervisor, facts.Ended(container, exit)))
 
     def _hang_up(self, supervisor: str) -> None:
         # Only the manager knows why, so its word is awaited.

@@ -33,7 +33,6 @@ class Gate:
         self._strangers: dict[Link, asyncio.TimerHandle] = {}
         self._summoned: dict[str, Link | None] = {}  # by address
         self._open = True
-        self._listen()
 
     def summon(self, address: str) -> None:
         """Call a supervisor, which then introduces itself as if it had called."""
@@ -68,7 +67,8 @@ class Gate:
         elif link:
             link.close()
 
-    def _listen(self) -> None:
+    def listen(self) -> None:
+        """Until this is called, callers wait."""
         if self._open:
             self._loop.add_reader(self._listener.socket, self._accept)
 
@@ -78,7 +78,7 @@ class Gate:
                 self._await_hello(link)
         except OSError:  # out of descriptors: trying again at once would only spin
             self._loop.remove_reader(self._listener.socket)
-            self._loop.call_later(_ACCEPT_PAUSE_SECONDS, self._listen)
+            self._loop.call_later(_ACCEPT_PAUSE_SECONDS, self.listen)
 
     def _await_hello(self, link: Link) -> None:
         if len(self._strangers) >= _MAX_STRANGERS:

@@ -92,7 +92,8 @@ class Child(abc.ABC):
         if data := self._filter(data):
             self._tail = (self._tail + data)[-_TAIL_BYTES:]
             if self.echoes:
-                self._uplink.send_output(messages.Output(self.start.container, number, decoder.decode(data))
+                self._uplink.send_output(
+                    messages.Output(self.start.container, number, decoder.decode(data))
                 )
 
     def _ended(self) -> None:

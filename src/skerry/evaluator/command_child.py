@@ -32,7 +32,9 @@ class CommandChild(Child):
     def __init__(
         self, start: messages.Start, nursery: Nursery, uplink: Uplink, done: Callable[[Exit], None]
     ) -> None:
-        super().__init__(replace(start, folder=os.path.abspath(start.folder)), nursery, uplink, done)
+        super().__init__(
+            replace(start, folder=os.path.abspath(start.folder)), nursery, uplink, done
+        )
         start = self.start
         assert isinstance(start.program, messages.Command)
         self._command = command = start.program
@@ -165,7 +167,7 @@ class CommandChild(Child):
         self._end_probes()
         self._log.close()
         if self._command.sandbox:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, RecursionError):
                 remove_tree(os.fsdecode(self.start.folder))
         if self.verdict:
             return replace(self.verdict, status=natural.status, output=natural.output)

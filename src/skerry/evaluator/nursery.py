@@ -69,14 +69,18 @@ class Nursery:
                 os.close(descriptor)
             raise
         if pid == 0:
-            os.setsid()
-            processes.die_with_parent()
-            processes.keep_orphans()
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            os.dup2(pipes[0][1], 1)
-            os.dup2(pipes[-1][1], 2)
-            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
-            become(mark)
+            try:
+                os.setsid()
+                processes.die_with_parent()
+                processes.keep_orphans()
+                os.dup2(pipes[0][1], 1)
+                os.dup2(pipes[-1][1], 2)
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+                become(mark)
+            except Exception as error:  # it must never go on as a second supervisor
+                os.write(2, f"skerry: {error!r}\n".encode())
+                os._exit(126)
         for readable, writable in pipes:
             os.close(writable)
             os.set_blocking(readable, False)
@@ -149,6 +153,11 @@ def execute(argv: Sequence[bytes], folder: bytes, env: dict[bytes, bytes], mark:
         os.chdir(folder)
         os.execvpe(argv[0], list(argv), env | {MARK.encode(): mark.encode()})
     except BaseException as error:
-        os.write(2, f"skerry: cannot run {os.fsdecode(argv[0])!r}: {error}\n".encode())
+        what = (
+            f"enter {os.fsdecode(folder)!r}"
+            if not os.path.isdir(folder)
+            else f"run {os.fsdecode(argv[0])!r}"
+        )
+        os.write(2, f"skerry: cannot {what}: {getattr(error, 'strerror', error)}\n".encode())
     finally:
         os._exit(127)

@@ -32,6 +32,8 @@ class Prober:
         self._folder, self._env, self._report = folder, env, report
         self._began_at = time.monotonic()
         self._cancelled = False
+        patience = max(probe.interval_seconds, _LEAST_PATIENCE_SECONDS)
+        self._patience_seconds = min(patience, probe.timeout_seconds)
         self._attempt: contextlib.ExitStack | None = None
         self._schedule()
 
@@ -52,12 +54,17 @@ class Prober:
             return
         probe = self._probe
         attempt = self._attempt = contextlib.ExitStack()
-        patience = min(max(probe.interval_seconds, _LEAST_PATIENCE_SECONDS), probe.timeout_seconds)
-        self._reactor.after(patience, self._finish, attempt, f"its check took over {patience:g} s")
+        self._reactor.after(self._patience_seconds, self._give_up, attempt)
         try:
             self._run(attempt) if probe.argv else self._connect(attempt)
         except OSError as error:
             self._finish(attempt, f"its check failed: {error}")
+
+    def _give_up(self, attempt: contextlib.ExitStack) -> None:
+        if attempt is self._attempt:  # it may only be slow, so the next gets longer
+            waited, limit = self._patience_seconds, self._probe.timeout_seconds
+            self._patience_seconds = min(waited * 2, limit)
+            self._finish(attempt, f"its check took over {waited:g} s")
 
     def _finish(self, attempt: contextlib.ExitStack, problem: str | None) -> None:
         if attempt is self._attempt:

@@ -123,7 +123,7 @@ class Supervisor:
                 from skerry.evaluator.command_child import CommandChild
 
                 self._children[container] = self._commands[container] = CommandChild(*parts)
-        except OSError as error:
+        except Exception as error:  # whatever it is, the other containers must not suffer
             return self._ended(container, Exit(Cause.OWN_FAULT, f"could not be started: {error}"))
         if self._children[container].patrol_at is not None and not self._patrolling:
             self._patrolling = True

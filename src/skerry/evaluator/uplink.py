@@ -64,10 +64,14 @@ class Uplink:
     def send(self, message: messages.Message) -> None:
         try:
             is_greeting = isinstance(message, messages.Hello)
-            if self._link and (self._welcomed or is_greeting) and not self._link.send(messages.encode(message)):
+            if (
+                self._link
+                and (self._welcomed or is_greeting)
+                and not self._link.send(messages.encode(message))
+            ):
                 self._set_congested(True)
-        except OSError:
-            self._hang_up()
+        except OSError:  # reading will find the end, at a time when the owner can take that
+            self._link.unsent.clear() if self._link else None
 
     def send_output(self, output: messages.Output) -> None:
         """While there is no driver to take it, the latest is kept for the next."""

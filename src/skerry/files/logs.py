@@ -17,7 +17,9 @@ _BLOCK_BYTES = 1 << 18
 
 class Redactor:
     def __init__(self, secrets: Iterable[bytes]) -> None:
-        long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+        # Line by line too, since output is often cut into lines before it is seen.
+        parts = {part for secret in secrets for part in (secret, *secret.splitlines())}
+        long_enough = (secret for secret in parts if len(secret) >= _SHORTEST_SECRET)
         self._secrets = sorted(long_enough, key=len, reverse=True)
         self._pattern = (
             re.compile(b"|".join(map(re.escape, self._secrets))) if self._secrets else None

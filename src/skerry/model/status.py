@@ -48,6 +48,7 @@ class UpgradeStatus(Struct):
 class DriverStatus(Struct):
     host: str
     pid: int
+    epoch: int  # how many drivers the app has had
 
 
 class Status(Struct):

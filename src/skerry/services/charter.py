@@ -67,7 +67,10 @@ class AppCharter(Charter):
     def status(self, *, detailed: bool) -> Status:
         engine = self.engine
         status = report.status(engine.fleet.world, self.app.name, engine.now, detailed=detailed)
-        status.cluster, status.driver = self.app.cluster, DriverStatus(self._host, os.getpid())
+        status.cluster, status.driver = (
+            self.app.cluster,
+            DriverStatus(self._host, os.getpid(), self.epoch),
+        )
         return status
 
     async def obey(self, order: orders.Order) -> Status:

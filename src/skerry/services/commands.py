@@ -25,7 +25,9 @@ def start_message(
     name = f"{start.role}.{start.index}"
     paths = site.paths(grant, name, definition)
     data = paths.data if definition.holds_data else ""
-    scope = references.Scope(start.index, grant.address, data, start.ports, start.views, secrets, grant.usable_mb)
+    scope = references.Scope(
+        start.index, grant.address, data, start.ports, start.views, secrets, grant.usable_mb
+    )
     sandboxed = bool(definition.files or definition.templates)
     env = _environment(definition, record.name, start, os.environ if local else {})
     if local:  # elsewhere, the runtime that was shipped has seen to these
@@ -34,7 +36,7 @@ def start_message(
     env |= {key: references.expand(text, scope.value) for key, text in definition.env.items()}
 
     def command_line(command: str | tuple[str, ...]) -> list[bytes]:
-        return list(map(os.fsencode, references.command_line(command, scope.value, env)))
+        return list(map(_encode, references.command_line(command, scope.value, env)))
 
     def probe(test: Test | None) -> messages.Probe | None:
         if test is None:
@@ -63,7 +65,7 @@ def start_message(
         seen=start.seen,
     )
     folder = paths.sandbox if sandboxed else paths.folder
-    variables = {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
+    variables = {_encode(key): _encode(value) for key, value in env.items()}
     memory_bytes = int(grant.resources.memory_bytes)
     return messages.Start(
         grant.container, grant.host, command, os.fsencode(folder), variables, memory_bytes
@@ -81,6 +83,11 @@ def _environment(
     if grant.devices is not None:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(grant.devices)
     return env
+
+
+def _encode(text: str) -> bytes:
+    """As the spec had it, whatever the driver's locale."""
+    return text.encode(errors="surrogateescape")
 
 
 def _before(entry: str, variable: str, default: str = "") -> str:

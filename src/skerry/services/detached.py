@@ -19,7 +19,9 @@ def serve(name: str, cluster: str) -> int:
     """Returns 0 unless another driver should be started."""
     site = clusters.resolve(cluster).site(name)
     log = io.BufferedWriter(_Log(site))
-    sys.stdout = sys.stderr = io.TextIOWrapper(log, "utf-8", "backslashreplace", line_buffering=True)
+    sys.stdout = sys.stderr = io.TextIOWrapper(
+        log, "utf-8", "backslashreplace", line_buffering=True
+    )
     try:
         asyncio.run(_drive(site))
     finally:

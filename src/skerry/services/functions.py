@@ -1,17 +1,13 @@
 """The driver of a detached function."""
 
 import asyncio
-import contextlib
 import inspect
-import io
 import os
 import pickle
 import sys
 import traceback
-from typing import Any
 
 from skerry.driver import Driver
-from skerry.files.logs import LogWriter
 from skerry.model.errors import UsageError, summarize
 from skerry.model.status import AppState, Status
 from skerry.services.charter import AppCharter
@@ -34,11 +30,8 @@ class FunctionCharter(AppCharter):
         function.attempts += 1
         self.app.state.phase = "running"
         self._call = asyncio.ensure_future(self._attempt(function.attempts))
-        leaving = asyncio.ensure_future(self.superseded.wait())
-        await asyncio.wait([self._call, leaving], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([self._call])
         self.close()
-        if self.superseded.is_set():
-            return
         if self._call.cancelled():
             return await self._end("stopped", None)
         outcome, error = self._call.result()

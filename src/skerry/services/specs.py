@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from skerry import clusters
 from skerry.client import App, launching
@@ -12,7 +12,7 @@ from skerry.core.orders import flexing
 from skerry.core.state import Phase
 from skerry.driver import Engine, console
 from skerry.files.logs import Redactor
-from skerry.model.errors import SkerryError, UsageError
+from skerry.model.errors import SkerryError, UsageError, summarize
 from skerry.model.exits import Cause, Exit
 from skerry.model.roles import LOST_AFTER_SECONDS
 from skerry.model.status import ENDED, Status
@@ -47,10 +47,10 @@ class SpecCharter(AppCharter):
             self.serve(engine)
             await self.record()  # the claim comes before anything is done
             await engine.open()
-            waits = [
-                asyncio.ensure_future(event.wait()) for event in (self._ended, self.superseded)
-            ]
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            waits: list[asyncio.Future[Any]] = [engine.crashed]
+            waits += (asyncio.ensure_future(e.wait()) for e in (self._ended, self.superseded))
+            for done in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[0]:
+                done.result()
             await asyncio.sleep(0)  # for the last answers
         finally:
             self.close()
@@ -59,12 +59,16 @@ class SpecCharter(AppCharter):
 
     async def record(self) -> None:
         app = self.app
-        if len(app.definitions) > len(app.state.groups):
-            app.definitions = {r: d for r, d in app.definitions.items() if r in app.revisions()}
+        may_have_old = len(app.definitions) > len(app.state.groups)
+        dropped = app.definitions.keys() - app.revisions() if may_have_old else set()
+        stale_secrets = [revision for revision in dropped if app.definitions.pop(revision).secrets]
         if ended := app.state.phase in ENDED:
             app.driver = None
             await asyncio.to_thread(self.site.flush_logs)
         await super().record()
+        for revision in stale_secrets:
+            self._secrets.pop(revision, None)
+            await asyncio.to_thread(private.delete_secrets, self.site.store, revision)
         if ended:
             self._ended.set()
 
@@ -78,8 +82,7 @@ class SpecCharter(AppCharter):
                     flexing(app.state, order.role, order.count, order.relative, self.cluster.limits)
                 )
             else:
-                app.definitions |= order.definitions
-                app.hidden = sorted({*app.hidden, *order.hidden})
+                app.learn(order.definitions, order.hidden)
                 tell(facts.Planned(order.plan))
             app.orders = [*app.orders[1 - _KEPT_ORDERS :], order.id]
         if isinstance(order, orders.Query):
@@ -97,13 +100,15 @@ class SpecCharter(AppCharter):
                 self._secrets[start.revision] = private.read_secrets(
                     self.site.store, start.revision
                 )
-            known, local = self._secrets.get(start.revision, {}), self.engine.allocator.shares_variables
-            return start_message(start, self.app, self.site, known, local=local)
-        except SkerryError as error:
-            secrets = (value.encode() for value in self._secrets.get(start.revision, {}).values())
-            problem = Redactor(secrets).redact_text(
-                ": ".join(filter(None, (error.what, error.why)))
+            known, local = (
+                self._secrets.get(start.revision, {}),
+                self.engine.allocator.shares_variables,
             )
+            return start_message(start, self.app, self.site, known, local=local)
+        except Exception as error:  # a template is user code, and may do anything
+            secrets = (value.encode() for value in self._secrets.get(start.revision, {}).values())
+            text = str(error) if isinstance(error, SkerryError) else summarize(error)
+            problem = Redactor(secrets).redact_text(text.replace("\n  why:", ":"))
         if container.phase is Phase.STARTING:
             exit = Exit(Cause.OWN_FAULT, f"could not be started: {problem}")
             self.engine.tell(facts.Ended(container.name, exit))
@@ -160,7 +165,7 @@ async def _attend(site: Site) -> bool:
         else:
             charter.engine.tell(facts.Ending("it was interrupted"))
 
-    for number in signal.SIGINT, signal.SIGTERM:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         loop.add_signal_handler(number, interrupt)
     while not (await asyncio.wait([running], timeout=_PROGRESS_SECONDS))[0]:
         status = charter.status(detailed=False)

@@ -54,6 +54,10 @@ class Loaded:
             if not 0 < len(spec.roles) <= MAX_ROLES:
                 raise SpecError(f"must have from 1 to {MAX_ROLES:,} roles", key="roles")
             ports = {check_name(name, "a role's name"): ports_of(spec, name) for name in spec.roles}
+            if "driver" in spec.roles:
+                raise SpecError(
+                    "is the name of Skerry's own log", key="roles.driver", fix="rename it"
+                )
             _check_order(spec)
             folder = Path(spec.folder or "")
             roles = [
@@ -63,7 +67,9 @@ class Loaded:
             for each in roles:
                 try:
                     check_fits(each.role, known := limits(each.role), "")
-                    if each.uses_heap and not (known.default_memory or each.role.resources.memory_bytes):
+                    if each.uses_heap and not (
+                        known.default_memory or each.role.resources.memory_bytes
+                    ):
                         raise UsageError("uses ${instance.heap_mb}", fix="give the role a memory")
                 except UsageError as error:
                     key = f"roles.{each.role.name}"

@@ -13,6 +13,13 @@ from skerry.spec.types import Spec
 
 _NOTHING = ("", "~", "null", "Null", "NULL")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SYNONYMS = {
+    "environment": "env",
+    "replicas": "instances",
+    "count": "instances",
+    "depends_on": "after",
+    "services": "roles",
+}
 _WHOLE = r"[-+]?(0|[1-9]\d{0,17})"
 _SHAPES = {list: (inspect.ListType,), dict: (inspect.DictType, inspect.StructType)}
 _NAMES = {
@@ -66,7 +73,9 @@ class Reader:
         for name, value in node.items():
             at = self._at(key, name)
             if name not in fields:
-                raise SpecError("is not a known key", key=at, fix=suggest(name, fields))
+                raise SpecError(
+                    "is not a known key", key=at, fix=suggest(_SYNONYMS.get(name, name), fields)
+                )
             if not _is_nothing(value):
                 values[str(name)] = self._convert(value, fields[name].type, at)
         for field in struct.fields:
@@ -79,6 +88,9 @@ class Reader:
             if "\0" in text:
                 raise SpecError("holds a NUL character, which no program can be given", key=key)
             return str(text)
+        if re.search(r"(^|\.)secrets\.[^.]+$", key):  # which may well be the secret itself
+            fix = "write {file: PATH} or {env: VARIABLE}"
+            raise SpecError("must say where the secret is kept", key=key, fix=fix)
         fix, word = "", text.strip()
         for option in options:
             match option:
@@ -92,16 +104,20 @@ class Reader:
                     fix = suggest(word, map(str, values))
                 case inspect.IntType() if re.fullmatch(_WHOLE, word):
                     return _within(int(word), option, key)
-                case inspect.FloatType() if re.fullmatch(rf"{_WHOLE}(\.\d+)?|\.\d+", word):
+                case inspect.FloatType() if re.fullmatch(
+                    rf"{_WHOLE}(\.\d+)?([eE][-+]?\d\d?)?|\.\d+", word
+                ):
                     return _within(float(word), option, key)
                 case inspect.IntType() | inspect.FloatType() if re.fullmatch(r"0\d+", word):
                     fix = "leave out the leading zero, which YAML may read as octal"
                 case inspect.ListType() if word:
-                    fix = f"write [{word}]"
+                    fix = f"write {{main: {word}}}" if word.isdigit() else f"write [{word}]"
         raise SpecError(f"must be {_describe(options)}, not {str(text)!r}", key=key, fix=fix)
 
     def _at(self, key: str, name: str) -> str:
         at = f"{key}.{name}" if key else str(name)
+        if "\0" in name:
+            raise SpecError(f"has the key {str(name)!r}, which holds a NUL character", key=key)
         self.lines[at] = getattr(name, "line", 0) or self.lines.get(key, 0)
         return at
 

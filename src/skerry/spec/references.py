@@ -11,6 +11,7 @@ from skerry.model.roles import Address
 NAMESPACES = ("instance", "port", "roles", "secret")
 PATTERN = re.compile(r"\$\$\{|\$\{ *([A-Za-z_]\w*(?:\.[\w-]*)+) *\}")
 _INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # the shell gives these no meaning
+_DOCUMENT = r"""(?ms)<<-? *(['"\\]?)(\w+)\b.*?"""
 _BUILT_IN = frozenset(
     [
         ":",
@@ -105,7 +106,9 @@ def check(
         return
     valid |= {f"roles.{other}.{name}" for other in ports for name in ports[other]}
     fix = suggest(reference, valid)
-    if reference.partition(".")[0] not in NAMESPACES and not fix.startswith("did"):
+    if reference.partition(".")[0] in ("secret", "secrets") and not fix.startswith("did"):
+        fix = "declare it under secrets, and write ${secret.NAME}"
+    elif reference.partition(".")[0] not in NAMESPACES and not fix.startswith("did"):
         fix = f"write $${{{reference}}} to pass it on as it is"
     elif reference.startswith("port.") and not fix.startswith("did you mean 'port"):
         fix = f"add {reference.removeprefix('port.')} to the role's ports"
@@ -128,13 +131,24 @@ def command_line(
             return "${"
         if _INERT.fullmatch(text := value(match[1])):
             return text
+        before = command[: match.start()]
+        document = _open_document(before)
+        if document == "'" and "\n" not in text:  # where the shell expands nothing
+            return text
         # The shell never parses what a variable holds, so not even a misjudged quote can run it.
         env[name := f"SKERRY_VALUE_{len(env)}"] = text
-        quote = _open_quote(command[: match.start()])
+        quote = '"' if document else _open_quote(re.sub(_DOCUMENT + r"\n\t*\2$", "", before))
         return {"": '"${}"', '"': "${{{}}}", "'": "'\"${}\"'"}[quote].format(name)
 
     script = PATTERN.sub(word, command).strip()
     return ["/bin/sh", "-c", "exec " * _is_one_program(script) + script]
+
+
+def _open_document(script: str) -> str:
+    """Whether this text ends inside a here-document: `'` for a quoted one, `"` for the other."""
+    if not (opened := re.search(_DOCUMENT + r"\Z", re.sub(_DOCUMENT + r"\n\t*\2$", "", script))):
+        return ""
+    return "" if "\n" not in opened[0] else "'" if opened[1] else '"'
 
 
 def _open_quote(script: str) -> str:

@@ -34,4 +34,5 @@ class Store(abc.ABC):
         """Make a private folder, unless it exists, from the caller's files by their new names."""
 
     @abc.abstractmethod
-    def prune(self, folder: str, keep: set[str]) -> None: ...
+    def prune(self, folder: str, keep: set[str], before: float) -> None:
+        """Delete what else is in a private folder, if it was written before that time."""

@@ -48,7 +48,7 @@ class FolderStore(Store):
         import shutil
 
         if os.path.isdir(path := os.path.join(self._folder, name)):
-            return
+            return os.utime(path)
         draft = f"{path}.{os.urandom(4).hex()}.tmp"
         try:
             for new_name, source in sources.items():
@@ -59,12 +59,16 @@ class FolderStore(Store):
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def prune(self, folder: str, keep: set[str]) -> None:
+    def prune(self, folder: str, keep: set[str], before: float) -> None:
         with (
             contextlib.suppress(FileNotFoundError),
             os.scandir(f"{self._folder}/{folder}") as found,
         ):
-            for entry in [entry for entry in found if entry.name not in keep]:
+            for entry in [
+                e
+                for e in found
+                if e.name not in keep and e.stat(follow_symlinks=False).st_mtime < before
+            ]:
                 remove_tree(entry.path) if entry.is_dir() else os.unlink(entry.path)
 
     @contextlib.contextmanager

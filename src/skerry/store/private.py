@@ -26,6 +26,10 @@ def write_secrets(store: Store, revision: str, secrets: dict[str, str]) -> None:
     store.write(f"secrets/{revision}", msgspec.json.encode(secrets))
 
 
+def delete_secrets(store: Store, revision: str) -> None:
+    store.write(f"secrets/{revision}", b"")  # the empty file goes when the app next starts
+
+
 def read_secrets(store: Store, revision: str) -> dict[str, str]:
     try:
         return msgspec.json.decode(store.read(f"secrets/{revision}") or b"", type=dict[str, str])

@@ -39,6 +39,10 @@ class Record(Struct):
     hidden: list[str] = []  # the variables that secrets came from, which no instance inherits
     orders: list[str] = []  # the ids of the latest that were carried out
 
+    def learn(self, definitions: dict[str, Definition], hidden: list[str]) -> None:
+        self.definitions |= definitions
+        self.hidden = sorted({*self.hidden, *hidden})
+
     def revisions(self) -> set[str]:
         """Those that are running, wanted, or could be rolled back to."""
         state, groups = self.state, self.state.groups.values()
@@ -88,6 +92,6 @@ class Ledger:
             raise AppError(
                 f"the record {location} is damaged, and has been left as it is",
                 why=str(error),
-                fix="restore it from a backup, or move it aside and start the app from its spec,"
-                " which keeps its data",
+                fix="restore it from a backup; or stop the app with --force, move the record aside"
+                " and start the app from its spec",
             ) from None

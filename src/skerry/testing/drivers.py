@@ -147,11 +147,11 @@ def run(
     function: Callable[..., Awaitable[T]],
     /,
     *args: Any,
-    cluster: SimulatedCluster | None = None,
+    cluster: SimulatedCluster | str = "local",
     timeout: float = 3600,
 ) -> T:
     """As `skerry.run`, with tasks run in this process. `timeout` is in virtual seconds."""
-    simulated = cluster or SimulatedCluster()
+    simulated = SimulatedCluster(cluster) if isinstance(cluster, str) else cluster
 
     async def main() -> T:
         async with Driver(simulated) as driver, asyncio.timeout(timeout):

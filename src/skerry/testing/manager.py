@@ -8,6 +8,7 @@ from msgspec import Struct
 from skerry.clusters.base import Report
 from skerry.clusters.virtual import Scheduler
 from skerry.core import facts
+from skerry.model.errors import UsageError, suggest
 from skerry.model.exits import Cause, Exit
 from skerry.model.resources import Host
 from skerry.model.roles import Ask, Grant
@@ -24,6 +25,12 @@ class Faults(Struct, frozen=True):
     late_seconds: float = 20.0
     driver_killed: float = 0.0  # before a step is recorded, or before any of its effects
     ignores_spread: bool = False  # as managers do that cannot express it
+
+    def __post_init__(self) -> None:
+        if not all(
+            0 <= each < 1 for each in (self.lost, self.late, self.repeated, self.driver_killed)
+        ):
+            raise UsageError("the chance of a fault must be from 0 up to 1")
 
 
 class Manager:
@@ -43,6 +50,7 @@ class Manager:
         self.scheduler = Scheduler(hosts)
         self._chance, self._after, self._deliver = chance, after, report
         self._launch, self._kill = launch, kill
+        self._names = [host.name for host in hosts]
         self._doomed: set[str] = set()  # to be killed once their hosts can be reached
 
     # The driver's calls.
@@ -82,12 +90,12 @@ class Manager:
         self._grant(self.scheduler.release(container))
 
     def lose_host(self, host: str) -> None:
-        self.scheduler.down.add(host)
+        self._take_down(host)
         for container in [c for c, grant in self.grants.items() if grant.host == host]:
             self.end(container, Exit(Cause.HOST_LOST, "lost its host"))
 
     def cut_off_host(self, host: str) -> None:
-        self.scheduler.down.add(host)
+        self._take_down(host)
         self.cut_off.add(host)
 
     def restore_host(self, host: str) -> None:
@@ -97,6 +105,12 @@ class Manager:
             if self.grants[container].host == host:
                 self.end(container, Exit(Cause.STOPPED, "was killed"))
         self._grant(self.scheduler.retry())
+
+    def _take_down(self, host: str) -> None:
+        if host not in self._names:
+            fix = suggest(host, self._names) if self._names else "give the cluster hosts=N"
+            raise UsageError(f"there is no host {host!r}", fix=fix)
+        self.scheduler.down.add(host)
 
     def _grant(self, containers: list[str]) -> None:
         for name in containers:

@@ -111,7 +111,7 @@ def _change(
 
 def _harm(simulation: Simulation, chance: random.Random) -> None:
     host, later = f"host-{chance.randint(1, _HOSTS)}", chance.choice([1, 20, 100])
-    victims = [each.start for each in simulation.containers.values() if each.start]
+    victims = [each.start for each in simulation.containers.values() if each.start and each.running]
     match chance.choice(["crash", "preempt", "host", "cut", "link", "driver", "manager"]):
         case "crash" | "preempt" as how if victims:
             victim = chance.choice(victims)

@@ -5,14 +5,16 @@ import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
 from skerry import clusters
 from skerry.core import effects, facts, report
 from skerry.core.fleet import Fleet
+from skerry.core.orders import flexing
 from skerry.core.state import State
+from skerry.model.errors import UsageError, suggest
 from skerry.model.exits import Cause, Exit
 from skerry.model.resources import Host
 from skerry.model.roles import Grant, Limits, Plan, Role
@@ -87,8 +89,9 @@ class Simulation:
     def upgrade(self, spec: "SpecSource", **behaviours: Behaviour) -> None:
         self._insist(facts.Planned(self._plan(spec, behaviours)))
 
-    def flex(self, role: str, count: int) -> None:
-        self._insist(facts.Flexed(role, count))
+    def flex(self, role: str, count: int | str) -> None:
+        relative = str(count).startswith(("+", "-"))
+        self._insist(flexing(self.recorded(), role, int(count), relative, self._limits))
 
     def stop(self) -> None:
         self._insist(facts.Ending())
@@ -100,16 +103,18 @@ class Simulation:
     # What befalls it.
 
     def end_instance(self, role: str, index: int, cause: Cause = Cause.OWN_FAULT) -> None:
-        for container in self.running(role, index):
+        if not (running := self.running(role, index)):
+            raise UsageError(f"{role}.{index} is not running")
+        for container in running:
             container.end(Exit(cause, "was ended by the simulation"))
 
-    def kill_driver(self) -> None:
+    def kill_driver(self, for_seconds: float | None = None) -> None:
         if self.fleet:
             self.fleet = None
             self._story.append("the driver is killed")
             for container in self.containers.values():
                 container.disconnect()
-            self.after(self.chance.uniform(0.1, 5), self._restart_driver)
+            self.after(for_seconds or self.chance.uniform(0.1, 5), self._restart_driver)
 
     def lose_host(self, host: str) -> None:
         self.manager.lose_host(host)
@@ -229,15 +234,20 @@ class Simulation:
     def _plan(self, spec: "SpecSource", behaviours: Mapping[str, Behaviour]) -> Plan:
         from skerry.spec.loading import Loaded
 
-        def limits(role: Role) -> Limits:
-            return msgspec.structs.replace(self.cluster.limits(role), one_network=False)
-
-        plan = Loaded(spec).compile("always", b"", limits).plan
+        plan = Loaded(spec).compile("always", b"", self._limits).plan
+        names = [role.name for role in plan.roles]
+        for name, behaviour in behaviours.items():
+            for word, valid in (name, names), (behaviour, get_args(Behaviour)):
+                if word not in valid:
+                    raise UsageError(f"{name}={behaviour!r} is not valid", fix=suggest(word, valid))
         self._roles = (*plan.roles, *self._roles)
         self._behaviours |= {
             r.revision: behaviours[r.name] for r in plan.roles if r.name in behaviours
         }
         return plan
+
+    def _limits(self, role: Role) -> Limits:
+        return msgspec.structs.replace(self.cluster.limits(role), one_network=False)
 
     def _insist(self, fact: facts.Fact) -> None:
         for _ in range(_ATTEMPTS):

@@ -25,7 +25,9 @@ def read(url: str) -> bytes:
         return _answer(connection).read()
 
 
-def write(url: str, source: bytes | Path, progress: Callable[[int], None], method: str = "PUT") -> None:
+def write(
+    url: str, source: bytes | Path, progress: Callable[[int], None], method: str = "PUT"
+) -> None:
     with open(source, "rb") if isinstance(source, Path) else io.BytesIO(source) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(0)

@@ -104,7 +104,15 @@ class Local(Cluster):
             total_gpus = len(visible_devices())
             hosts = tuple(replace(h, capacity=replace(h.capacity, gpus=total_gpus)) for h in hosts)
             fix = "ask for fewer GPUs, or pretend to have them with the cluster local?gpus=N"
-        return Limits(str(self), hosts, bool(self.hosts), fix, total_gpus, one_network=True, default_memory=False)
+        return Limits(
+            str(self),
+            hosts,
+            bool(self.hosts),
+            fix,
+            total_gpus,
+            one_network=True,
+            default_memory=False,
+        )
 
     def allocator(
         self, site: Site | None = None, *, commands: bool = False, lasting: bool = False

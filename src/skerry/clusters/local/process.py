@@ -77,7 +77,8 @@ class Started(SupervisorProcess):
         self._output.close()
         status = self._process.wait()
         detail = f"lost its supervisor, which {describe_status(status)}"
-        self._finish(Exit(Cause.HOST_LOST, detail, status, self._tail.decode(errors="replace")))
+        cause = Cause.OWN_FAULT if status > 0 else Cause.HOST_LOST
+        self._finish(Exit(cause, detail, status, self._tail.decode(errors="replace")))
 
 
 class Adopted(SupervisorProcess):

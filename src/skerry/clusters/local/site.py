@@ -2,17 +2,18 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from skerry.clusters.base import Cluster, Paths, Site
+from skerry.files.folders import locked, make_private, remove_tree, skerry_home
+from skerry.files.logs import LogReader, LogWriter
 from skerry.model.definitions import Definition
 from skerry.model.roles import Grant
 from skerry.model.status import AppState
-from skerry.files.folders import locked, make_private, remove_tree, skerry_home
-from skerry.files.logs import LogReader, LogWriter
 from skerry.store.folder import FolderStore
 
 if TYPE_CHECKING:
@@ -83,6 +84,12 @@ class LocalSite(Site):
         if driver_pid and self.has_driver():  # an attached one, which has no mark
             send(os.kill, driver_pid)
 
+    def find_data(self) -> list[tuple[str, str]]:
+        from pathlib import Path
+
+        folders = sorted(Path(self.folder).glob("data/*/*.*"), key=os.path.getmtime)
+        return [(folder.name, folder.parent.name) for folder in folders]
+
     def log_names(self) -> list[str]:
         with contextlib.suppress(FileNotFoundError):
             files = os.listdir(os.path.join(self.folder, "logs"))
@@ -112,7 +119,7 @@ class LocalSite(Site):
 
     def destroy(self, record: "Record") -> None:
         # The record goes last, so that a destroy that is interrupted can be given again.
-        self.store.prune("", {"record.json", "driver.lock"})
+        self.store.prune("", {"record.json", "driver.lock"}, math.inf)
         remove_tree(self.folder)
 
     def paths(self, grant: Grant, name: str, definition: Definition) -> Paths:

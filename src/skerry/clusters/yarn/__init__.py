@@ -81,7 +81,9 @@ class Yarn(Cluster):
     def __str__(self) -> str:
         values = {key: getattr(self, key, None) for key in _TYPES} | self._memory_options
         defaults = {"queue": "default", "environment": "pack"}
-        given = {key: value for key, value in values.items() if value and value != defaults.get(key)}
+        given = {
+            key: value for key, value in values.items() if value and value != defaults.get(key)
+        }
         return f"yarn?{urlencode(given, safe='/@')}" if given else "yarn"
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 from collections import Counter
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -32,6 +32,7 @@ _QUICK_SECONDS = 0.02
 _IDLE_SECONDS = 1.0
 _PATIENCE_SECONDS = 1.0  # before a request counts as waiting
 _NODES_SECONDS = 2.0
+_HEADROOM_SECONDS = 10.0  # it reads as zero until the scheduler has looked at the app
 _RECOVERY_SECONDS = 30.0  # for a restarted ResourceManager to hear of an old container
 _SIGKILL_SECONDS = 0.1  # a node kills a quarter of a second after it has asked
 
@@ -51,7 +52,9 @@ class YarnAllocator(Allocator):
     ) -> None:
         self._cluster, self._site, self._session = cluster, site, cluster.session
         self._program, self._lasting = "command_child" if commands else "worker", lasting
-        self.listen_on = f"tls:{(None if self._managed else cluster.address) or self._session.own_address()}"
+        self.listen_on = (
+            f"tls:{(None if self._managed else cluster.address) or self._session.own_address()}"
+        )
         self.shares_folders, self.shares_variables = cluster.environment == "shared", False
         self._wanted: dict[str, _Wanted] = {}
         self._by_number: dict[int, str] = {}
@@ -145,7 +148,11 @@ class YarnAllocator(Allocator):
             registration = await master.register(str(self.listen_on).removeprefix("tls:"))
             if site:
                 await asyncio.to_thread(site.unlock)
-        self._master, self._registration, self._registered_at = master, registration, self._loop.time()
+        self._master, self._registration, self._registered_at = (
+            master,
+            registration,
+            self._loop.time(),
+        )
         self._numbers = itertools.count(master.attempt.number << 32)  # never an earlier attempt's
         self._recover(registration.recovered)
 
@@ -190,7 +197,9 @@ class YarnAllocator(Allocator):
                     self._refuse(ask.container, error)
                     continue
                 wanted.number, self._by_number[number] = number, ask.container
-                wanted.chosen_for_it = bool(ask.spread and len(request.hosts) == 1 and not ask.where.hosts)
+                wanted.chosen_for_it = bool(
+                    ask.spread and len(request.hosts) == 1 and not ask.where.hosts
+                )
 
     def _take(self, update: yarn.Update) -> None:
         assert self._master
@@ -217,8 +226,12 @@ class YarnAllocator(Allocator):
     def _explain(self, wanted: _Wanted, headroom: yarn.Resource | None) -> None:
         if wanted.chosen_for_it:  # it may have filled up, so choose again
             self._withdraw(wanted)
+        if not self._grants and self._loop.time() - wanted.since < _HEADROOM_SECONDS:
+            headroom = None
         queue, counts = self._registration.queue, self._registration.counts_vcores
-        self._report(self._nodes.waiting(wanted.ask, wanted.size, queue, headroom, counts_vcores=counts))
+        self._report(
+            self._nodes.waiting(wanted.ask, wanted.size, queue, headroom, counts_vcores=counts)
+        )
 
     def _granted(self, container: yarn.Container) -> None:
         assert self._master
@@ -233,7 +246,15 @@ class YarnAllocator(Allocator):
         # The CPUs are those asked for: a scheduler that counts only memory says one in every grant.
         resources = replace(ask.resources, memory_bytes=memory_mb * MIB)
         heap_mb = self._cluster.heap_mb(memory_mb)
-        grant = Grant(ask.container, host.name, host.rack, host.name, resources, str(container.id), heap_mb=heap_mb)
+        grant = Grant(
+            ask.container,
+            host.name,
+            host.rack,
+            host.name,
+            resources,
+            str(container.id),
+            heap_mb=heap_mb,
+        )
         self._hold(grant)
         self._unlaunched[ask.container], self._busy_at = (container, ask), self._loop.time()
         self._report(facts.Granted(grant))
@@ -241,14 +262,20 @@ class YarnAllocator(Allocator):
     async def _launch(self, container: yarn.Container, ask: Ask) -> None:
         assert self._master
         listen_on = f"tls:{container.node.host}" * self._lasting
-        secrets = {INVITATION_SECRET: msgspec.json.encode(replace(self._invitation, listen_on=listen_on))}
+        secrets = {
+            INVITATION_SECRET: msgspec.json.encode(replace(self._invitation, listen_on=listen_on))
+        }
         try:
-            archives = {}
+            archives: Mapping[str, str] = {}
             if self._site:
                 self._launcher = await asyncio.to_thread(self._site.launcher)  # after an upgrade
                 archives = self._site.role_archives(ask.files)
-            launch = self._launcher.launch(attaching.ENTRY, self._program, secrets=secrets, archives=archives)
+            launch = self._launcher.launch(
+                attaching.ENTRY, self._program, secrets=secrets, archives=archives
+            )
             await self._master.nodes.start(container, await self._session.ask(launch))
+            reason = "its node is downloading and unpacking its code, or starting Python"
+            self._report(facts.Waiting(ask.container, reason, no_room=False))
         except SkerryError as error:
             ours = isinstance(error, yarn.AuthenticationError | yarn.NotFound | UsageError)
             self._master.release(container.id)
@@ -269,8 +296,12 @@ class YarnAllocator(Allocator):
             os._exit(1)  # YARN starts another attempt, if the application still has one
         if self._master and isinstance(error, yarn.AttemptEnded):
             with contextlib.suppress(yarn.HadoopError):
-                report = await self._session.ask(self._session.client.report(self._master.attempt.application))
-                error = SkerryError(f"{report.id} is {report.state.name}", why=report.diagnostics.strip())
+                report = await self._session.ask(
+                    self._session.client.report(self._master.attempt.application)
+                )
+                error = SkerryError(
+                    f"{report.id} is {report.state.name}", why=report.diagnostics.strip()
+                )
         self._failure = error
         for container in list(self._wanted):
             self._refuse(container, error)
@@ -289,10 +320,15 @@ class YarnAllocator(Allocator):
 
     def _refuse(self, container: str, error: SkerryError) -> None:
         self._wanted.pop(container, None)
-        self._report(facts.Refused(container, ": ".join(filter(None, (error.what, error.why))), error.fix))
+        self._report(
+            facts.Refused(container, ": ".join(filter(None, (error.what, error.why))), error.fix)
+        )
 
     def _hold(self, grant: Grant) -> None:
-        self._grants[grant.container], self._by_supervisor[grant.supervisor] = grant, grant.container
+        self._grants[grant.container], self._by_supervisor[grant.supervisor] = (
+            grant,
+            grant.container,
+        )
 
     def _drop(self, container: str) -> None:
         if grant := self._grants.pop(container, None):

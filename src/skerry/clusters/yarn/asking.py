@@ -65,7 +65,14 @@ class Nodes:
         return f"in the partition {min(host.labels)}" if host.labels - ask.where.labels else None
 
     def request(
-        self, ask: Ask, number: int, role: int, size: yarn.Resource, peers: Counter[str], *, strict: bool
+        self,
+        ask: Ask,
+        number: int,
+        role: int,
+        size: yarn.Resource,
+        peers: Counter[str],
+        *,
+        strict: bool,
     ) -> yarn.ContainerRequest | None:
         """None while no node will do. With `strict`, hosts to avoid are left out by name."""
         where, hosts = ask.where, dict[str, str]()
@@ -75,7 +82,7 @@ class Nodes:
             if strict and not allowed:
                 return None
             if ask.spread and allowed and not where.hosts:
-                # Otherwise one node's heartbeat would take them all, and the core would refuse them.
+                # Or one node's heartbeat would take them all, and the core would refuse them.
                 def place(name: str) -> str:
                     return name if ask.spread == "host" else self.hosts[name].rack
 
@@ -89,7 +96,13 @@ class Nodes:
         return yarn.ContainerRequest(number, size, priority, hosts, strict=strict, label=label)
 
     def waiting(
-        self, ask: Ask, size: yarn.Resource, queue: str, headroom: yarn.Resource | None, *, counts_vcores: bool
+        self,
+        ask: Ask,
+        size: yarn.Resource,
+        queue: str,
+        headroom: yarn.Resource | None,
+        *,
+        counts_vcores: bool,
     ) -> facts.Waiting:
         def fits(room: yarn.Resource) -> bool:
             wanted = size if counts_vcores else yarn.Resource(size.memory_mb, 0, dict(size.others))

@@ -41,12 +41,21 @@ async def attached(
         if borrowed:
             keys = make_keys(tls=True)
             place = f"tls:{cluster.address or session.own_address()}"
-            listener = stack.enter_context(contextlib.closing(Listener(place, Transport(keys.driver))))
+            listener = stack.enter_context(
+                contextlib.closing(Listener(place, Transport(keys.driver)))
+            )
             invitation = Invitation((listener.address,), "", keys.evaluator, 0)
             secrets = {INVITATION_SECRET: msgspec.json.encode(invitation)}
             lender = await session.ask(launcher.launch(ENTRY, "lend", secrets=secrets))
         application = yarn.Application(
-            name, lender, yarn.Resource(_LENDER_MB), cluster.queue, cluster.priority, TYPE, tags, max_attempts=1
+            name,
+            lender,
+            yarn.Resource(_LENDER_MB),
+            cluster.queue,
+            cluster.priority,
+            TYPE,
+            tags,
+            max_attempts=1,
         )
         new = await client.new_application()
         stack.push_async_callback(_end, client, new.id)
@@ -77,7 +86,9 @@ async def _explain(client: yarn.Client, application: yarn.ApplicationId) -> None
             await asyncio.sleep(pause)
             if (reason := (await client.report(application)).diagnostics.strip()) != said:
                 said = reason
-                logging.getLogger("skerry").warning("skerry: %s is waiting: %s", application, reason)
+                logging.getLogger("skerry").warning(
+                    "skerry: %s is waiting: %s", application, reason
+                )
 
 
 async def _borrow(

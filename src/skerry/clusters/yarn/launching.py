@@ -125,13 +125,15 @@ class Launcher:
             if time.time() > given.delegation().expires_at:
                 raise yarn.AuthenticationError(
                     f"the app's HDFS delegation token expired at {_when(given)}",
-                    fix="stop the app and start it again; with principal and keytab it renews its own",
+                    fix="stop it with --force and start it again, with a principal and a keytab",
                 )
             return (given,)
         if time.time() > self._fresh_until:
             token = await session.hdfs.delegation_token(renewer(session))
             assert token
-            renewal = session.config.get_int("dfs.namenode.delegation.token.renew-interval", 86_400_000)
+            renewal = session.config.get_int(
+                "dfs.namenode.delegation.token.renew-interval", 86_400_000
+            )
             life = min(token.delegation().expires_at - time.time(), renewal / 1000)
             self._tokens, self._fresh_until = (token,), time.time() + life / 2
         return self._tokens

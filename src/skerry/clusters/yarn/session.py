@@ -39,7 +39,9 @@ def session_for(cluster: "Yarn") -> "Session":
             principal=cluster.principal or "",
             keytab=cluster.keytab or "",
         )
-    variables = map(os.environ.get, ("HADOOP_CONF_DIR", "YARN_CONF_DIR", "HADOOP_HOME", "KRB5CCNAME"))
+    variables = map(
+        os.environ.get, ("HADOOP_CONF_DIR", "YARN_CONF_DIR", "HADOOP_HOME", "KRB5CCNAME")
+    )
     key = (os.getpid(), folder, credentials, *variables)
     with _making:
         if key not in _sessions:

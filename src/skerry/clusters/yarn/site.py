@@ -90,9 +90,13 @@ class YarnSite(Site):
         elif session.config.uses_kerberos:
             tokens = (session.run(session.client.delegation_token(launching.renewer(session))),)
         variables = {HOME_VARIABLE: session.home, "SKERRY_NAME": self.name}
-        variables |= {key: os.environ[key] for key in ("SSL_CERT_FILE", "KRB5_CONFIG") if key in os.environ}
+        variables |= {
+            key: os.environ[key] for key in ("SSL_CERT_FILE", "KRB5_CONFIG") if key in os.environ
+        }
         arguments = attaching.ENTRY, "drive", self.name, record.cluster
-        launch = session.run(launcher.launch(*arguments, secrets=secrets, variables=variables, tokens=tokens))
+        launch = session.run(
+            launcher.launch(*arguments, secrets=secrets, variables=variables, tokens=tokens)
+        )
         application = yarn.Application(
             self.name,
             launch,
@@ -163,7 +167,9 @@ class YarnSite(Site):
         if status is None:
             raise AppError(f"the code of {self.name} is not on HDFS", fix="start it from its spec")
         if not self._launcher or self._launcher[0] != status.modified_ms:
-            shipment = msgspec.json.decode(self.store.read(_SHIPMENT) or b"", type=launching.Shipment)
+            shipment = msgspec.json.decode(
+                self.store.read(_SHIPMENT) or b"", type=launching.Shipment
+            )
             self._launcher = status.modified_ms, launching.Launcher(self._session, shipment)
         return self._launcher[1]
 
@@ -194,7 +200,9 @@ class YarnSite(Site):
     def _data_folder(self, cluster: "Yarn") -> str:
         return f"{cluster.data}/{self._session.user}/{self.name}"
 
-    def _applications(self, states: Sequence[yarn.ApplicationState] = ()) -> Sequence[yarn.ApplicationReport]:
+    def _applications(
+        self, states: Sequence[yarn.ApplicationState] = ()
+    ) -> Sequence[yarn.ApplicationReport]:
         session = self._session
         # By user too, since anyone may give an application any tag.
         query = session.client.applications(states=states, users=[session.user], tags=self.tags)

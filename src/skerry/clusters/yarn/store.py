@@ -4,6 +4,7 @@ Each version of the record is a numbered file. Renaming to a name that exists fa
 writers that read the same version, exactly one makes the next.
 """
 
+import contextlib
 import io
 import os
 import tarfile
@@ -44,9 +45,12 @@ class HdfsStore(Store):
                     archive.add(source, new_name)
             self.write(f"{name}/files.tar", tar.getvalue())
 
-    def prune(self, folder: str, keep: set[str]) -> None:
-        for name in set(self._session.names_in(f"{self._folder}/{folder}")) - keep:
-            self._session.run(self._hdfs.delete(f"{self._folder}/{folder}/{name}", recursive=True))
+    def prune(self, folder: str, keep: set[str], before: float) -> None:
+        run, path = self._session.run, f"{self._folder}/{folder}"
+        with contextlib.suppress(yarn.NotFound):
+            for entry in run(self._hdfs.list(path)):
+                if entry.name not in keep and entry.modified_ms / 1000 < before:
+                    run(self._hdfs.delete(f"{path}/{entry.name}", recursive=True))
 
     async def _versions(self) -> list[tuple[int, int]]:
         """Each one's number, with its time in case the app was destroyed and made again."""

@@ -33,7 +33,9 @@ async def delete_on_nodes(
             node = nodes[host]
             label = min(node.labels, default=None)
             master.request(
-                yarn.ContainerRequest(number, yarn.Resource(128), hosts={host: node.rack}, strict=True, label=label)
+                yarn.ContainerRequest(
+                    number, yarn.Resource(128), hosts={host: node.rack}, strict=True, label=label
+                )
             )
         deadline = asyncio.get_running_loop().time() + _SECONDS
         while left:

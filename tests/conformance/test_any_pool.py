@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import alive, die, die_once, hog
+
+import skerry
+
+
+def test_a_map_is_right_through_a_death_and_leaves_no_worker(cluster, tmp_path, capsys):
+    def task(i):
+        return die_once(tmp_path / "died", i) if i == 500 else i
+
+    with skerry.Pool(2, cluster=cluster) as pool:
+        assert list(pool.map(task, range(2000))) == list(range(2000))
+        pool.submit(print, "héllo").result()
+        worker = pool.submit(os.getpid).result()
+    assert capsys.readouterr().out == "héllo\n"
+    assert not alive(worker)
+
+
+def test_running_out_of_memory_is_told_from_being_killed(cluster):
+    with skerry.Pool(1, cluster=cluster, memory="256MiB", retries=0) as pool:
+        error = pool.submit(hog).exception()
+        assert (error.cause, "256" in str(error)) == (skerry.Cause.OUT_OF_MEMORY, True)
+        assert "SIGKILL" in str(pool.submit(die).exception())
+
+
+def test_files_variables_and_python_arrive(cluster, tmp_path, monkeypatch):
+    def look():
+        child = subprocess.check_output([sys.executable, "-c", "import support; print(1)"])
+        return Path("notes.txt").read_text(), os.environ["ODD"], child
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))
+    Path("notes.txt").write_text("shipped")
+    odd = """'"$HOME }} <LOG_DIR> \n"""
+    with skerry.Pool(1, cluster=cluster, files=["notes.txt"], env={"ODD": odd}) as pool:
+        assert pool.submit(look).result() == ("shipped", odd, b"1\n")
+
+
+def test_a_detached_function_gives_its_result_and_its_output(cluster):
+    async def main(driver, n):
+        if driver.attempt == 1:
+            die()
+        [evaluator] = await driver.request(1)
+        return await evaluator.run(lambda: print("squaring") or n * n)
+
+    app = skerry.submit(main, 7, cluster=cluster, restarts=1)
+    assert skerry.connect(app.name).result() == 49
+    assert "squaring" in [line.text for line in app.logs()]
+    app.destroy()
+    with pytest.raises(skerry.AppNotFound):
+        skerry.connect(app.name, cluster)

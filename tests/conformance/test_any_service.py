@@ -1,0 +1,75 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import WEB, alive, get, instances, logged, pids, ready, spec_file, wait_until
+
+import skerry
+
+SITE = WEB | {"env": {"HOST": "${instance.host}"}, "stop": {"drain": 0}}
+
+
+def test_a_service_is_flexed_upgraded_and_adopted_by_its_next_driver(start):
+    app = start(web=SITE | {"instances": 2, "spread": "host"})
+    before, dead = pids(app, "web"), app.status().driver.pid
+    os.kill(dead, signal.SIGKILL)
+    app.flex("web", "+1")
+    assert (pids(app, "web")[:2], alive(dead)) == (before, False)
+    assert len({each.host for each in instances(app, "web")}) == 3
+    app.flex("web", 1)
+    newer = SITE | {"env": SITE["env"] | {"VERSION": 2}}
+    app.upgrade({"name": app.name, "roles": {"web": newer}})
+    assert [get(address) for address in app.endpoints()["web"]["http"]] == ["2"]
+    last = pids(app, "web")
+    app.stop()
+    assert not any(map(alive, last))
+
+
+def test_data_stays_with_its_instance_until_it_is_destroyed(start):
+    script = "echo ${instance.data}; echo x >> ${instance.data}/runs; wc -l < ${instance.data}/runs"
+    app = start(db={"command": f"{script}; exec sleep 600", "instances": 2, "spread": "host"})
+    before = instances(app, "db")
+    os.kill(before[0].pid, signal.SIGKILL)
+    ready(app, "db", [before[0].pid])
+    app.stop()
+    app.start()
+    assert [each.host for each in instances(app, "db")] == [each.host for each in before]
+    app.stop()
+    assert (logged(app, "db", 0)[1::2], logged(app, "db", 1)[1::2]) == (["1", "2", "3"], ["1", "2"])
+    assert os.path.isdir(folder := logged(app, "db", 0)[0])
+    app.destroy()
+    assert not os.path.exists(folder)
+
+
+def test_arguments_files_templates_and_secrets_arrive_unchanged(start, monkeypatch):
+    monkeypatch.setenv("SOURCE", "made-up")
+    Path("show.py").write_text(
+        "import json, os, sys\n"
+        "print(json.dumps([sys.argv[1], open('t').read(), os.environ['S'][::-1]]))"
+    )
+    odd = """'"$HOME }} {{x <LOG_DIR> \\"""
+    job = {"command": ["python", "show.py", odd], "files": ["show.py"], "restart": "never"}
+    job |= {"templates": {"t": "{{ instance.heap_mb }}"}, "memory": "256MiB"}
+    app = start(job=job | {"env": {"S": "${secret.s}"}, "secrets": {"s": {"env": "SOURCE"}}})
+    app.result()
+    assert json.loads(*logged(app)) == [odd, "256", "pu-edam"]
+
+
+def test_a_first_start_that_fails_gives_its_last_output(start):
+    with pytest.raises(skerry.AppError, match=r"(?s)status 3.*no licence"):
+        start(web={"command": "echo no licence; exit 3", "restart": "never"})
+
+
+def test_an_attached_run_shows_output_and_its_instances_end_with_it(cluster, tmp_path):
+    spec = spec_file(tmp_path / "app.json", web={"command": "echo $$; exec sleep 600"})
+    command = [sys.executable, "-m", "skerry", "run", spec, "--cluster", cluster]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as attached:
+        instance = int(attached.stdout.readline())
+        attached.kill()
+    wait_until(lambda: not alive(instance))
+    skerry.connect("app").stop(force=True)
+    skerry.connect("app").destroy()
