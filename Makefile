@@ -18,6 +18,11 @@ test: $(VENV)/.test
 test-clusters: $(VENV)/.test
 	tools/install-packages redis-server etcd-server etcd-client nginx-light
 	$(BIN)/pytest -q tests_clusters/services
+	tools/with-cluster --install yarn-kerberos
+	$(BIN)/python -m pip install -q -e '.[kerberos]'
+	tools/test-yarn yarn
+	tools/test-yarn yarn-kerberos
+	tools/test-yarn yarn-ha
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

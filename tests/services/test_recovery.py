@@ -1,9 +1,11 @@
 """Upgrades, and drivers that die."""
 
+import asyncio
 import concurrent.futures
 import os
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import psutil
@@ -19,11 +21,14 @@ from support import (
     pids,
     ready,
     spec_file,
+    until,
     wait_until,
 )
 
 import skerry
+from skerry import clusters
 from skerry.clusters.local.site import LocalSite
+from skerry.services.specs import SpecCharter
 from skerry.store import Conflict, private
 from skerry.store.record import Ledger
 from skerry.wire import messages
@@ -233,3 +238,22 @@ def test_a_spread_that_the_data_rules_out_is_refused():
     app = skerry.start(app_of(db=db))
     with pytest.raises(skerry.UsageError, match="2 of its instances must return to localhost"):
         app.upgrade(app_of(db=db | {"spread": "host"}))
+
+
+def test_a_driver_does_not_leave_while_a_write_of_its_record_could_still_land():
+    app = skerry.start(app_of(web=SLEEPER))
+    app.stop()
+    site = clusters.resolve("local").site(app.name)
+    ledger, began, may_land = Ledger(site.store), threading.Event(), threading.Event()
+    ledger.write = lambda _: (began.set(), may_land.wait(30))
+
+    async def main():
+        recording = asyncio.ensure_future(SpecCharter(site, ledger).record())
+        await until(began.is_set)
+        recording.cancel()
+        left_early, _ = await asyncio.wait([recording], timeout=0.05)
+        may_land.set()
+        await asyncio.wait([recording])
+        return left_early
+
+    assert not asyncio.run(main())

@@ -14,7 +14,6 @@ from support import SLEEPER, alive, instances, logged, pids, wait_until
 import skerry
 from skerry import yarn
 
-pytestmark = pytest.mark.timeout(180)  # a node's first container unpacks the whole environment
 SMALL = {"memory": "256MiB", "driver_memory": "256MiB"}
 
 
@@ -162,7 +161,8 @@ def test_a_pool_runs_for_a_proxy_user_with_a_token_for_hdfs():
 
         return os.path.exists(os.environ.get("KRB5CCNAME", "")), asyncio.run(owner())
 
-    with skerry.Pool(1, cluster=skerry.Yarn(proxy_user="bob", **SMALL)) as pool:
+    env = {"SSL_CERT_FILE": os.environ["SSL_CERT_FILE"]}
+    with skerry.Pool(1, cluster=skerry.Yarn(proxy_user="bob", **SMALL), env=env) as pool:
         assert pool.submit(write).result() == (False, "bob")
     assert applications()[-1].user == "bob"
 

@@ -395,7 +395,8 @@ class Hadoop:
         if self.secure:
             env["KRB5CCNAME"] += "-hdfs"
             run("kinit", "-kt", self.site.root / "hadoop.keytab", "hdfs/localhost", env=env)
-        run(self.site.bin / "hdfs", "dfs", "-chmod", "1777", "/", env=env)
+        run(self.site.bin / "hdfs", "dfs", "-mkdir", "/user", env=env)
+        run(self.site.bin / "hdfs", "dfs", "-chmod", "1777", "/", "/user", env=env)
         self.site.wait_ready("dn")
 
     def fail_over(self, which: str = "yarn") -> None:

@@ -228,7 +228,7 @@ class App:
                 i for group in record.state.groups.values() for i in group.instances.values()
             )
             left = sum(bool(instance.containers) for instance in instances)
-            return f"{self.name} is stopping; {left} instances are left"
+            return f"{self.name} is stopping; instances left: {left}"
 
         self._contact.order(orders.Halt(), None, waiter := Waiter(timeout))
         if wait:

@@ -109,6 +109,8 @@ class Engine:
         self.gate.close()
         for link in self._supervisors.values():
             link.close()
+        if self._recorder:
+            await asyncio.wait([self._recorder])
         if release:
             await self.allocator.close(failure)
 

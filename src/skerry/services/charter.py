@@ -54,8 +54,12 @@ class AppCharter(Charter):
         content = self._ledger.encode(self.app)
         async with self._writing:
             while content is not None:
+                writing = asyncio.ensure_future(asyncio.to_thread(self._ledger.write, content))
                 try:
-                    return await asyncio.to_thread(self._ledger.write, content)
+                    return await asyncio.shield(writing)
+                except asyncio.CancelledError:
+                    await asyncio.wait([writing])  # or it could land after the next run has begun
+                    raise
                 except Conflict as conflict:
                     log.error("skerry: this driver is leaving: %s", conflict)
                     self.superseded.set()

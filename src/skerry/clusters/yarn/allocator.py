@@ -226,7 +226,8 @@ class YarnAllocator(Allocator):
     def _explain(self, wanted: _Wanted, headroom: yarn.Resource | None) -> None:
         if wanted.chosen_for_it:  # it may have filled up, so choose again
             self._withdraw(wanted)
-        if not self._grants and self._loop.time() - wanted.since < _HEADROOM_SECONDS:
+        asked_at = max(wanted.since, self._registered_at)
+        if not self._grants and self._loop.time() - asked_at < _HEADROOM_SECONDS:
             headroom = None
         queue, counts = self._registration.queue, self._registration.counts_vcores
         self._report(

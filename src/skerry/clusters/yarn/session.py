@@ -93,6 +93,10 @@ class Session:
             if self.config.uses_kerberos and not self.credentials.proxy_user:
                 user = self.run(self._owner())
             prefix = self.config.get("dfs.user.home.dir.prefix", "/user")
+            with contextlib.suppress(
+                yarn.RemoteError
+            ):  # made with a home, it would shut others out
+                self.run(self.hdfs.mkdirs(prefix, 0o755))
             self._home = f"{prefix}/{user}/.skerry"
         return self._home
 
