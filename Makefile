@@ -22,7 +22,9 @@ test-clusters: $(VENV)/.test
 	$(BIN)/python -m pip install -q -e '.[kerberos]'
 	tools/test-yarn yarn
 	tools/test-yarn yarn-kerberos
-	tools/test-yarn yarn-ha
+	tools/with-cluster yarn $(BIN)/pytest -q tests_clusters/yarn -k 'not test_skerry'
+	tools/with-cluster yarn-kerberos $(BIN)/pytest -q tests_clusters/yarn -k 'not test_skerry'
+	tools/with-cluster yarn-ha $(BIN)/pytest -q tests_clusters/yarn
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

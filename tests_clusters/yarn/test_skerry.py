@@ -87,7 +87,7 @@ def test_a_second_run_uploads_nothing():
     ("options", "memory", "complaint"),
     [
         ({"queue": "mll"}, None, r"(?s)mll.*ml"),
-        ({}, "500GiB", "4 GiB"),
+        ({}, "500GiB", "memory=4GiB"),
         ({"providers": [lambda: {"A": "1"}, lambda: {"A": "2"}]}, None, "both set A"),
     ],
 )
@@ -122,7 +122,8 @@ def test_a_detached_app_ends_with_its_status_and_keeps_its_log(start):
 
 @pytest.mark.on("yarn-ha")
 def test_a_service_keeps_its_pids_through_a_failover(start):
-    app = start(web=SLEEPER | {"instances": 2})
+    # Unpacking an environment would take longer than this variant lets a master be silent.
+    app = start(skerry.Yarn(environment="shared", **SMALL), web=SLEEPER | {"instances": 2})
     before, driver = pids(app, "web"), app.status().driver.pid
     cluster("failover")
     app.flex("web", "+1")
