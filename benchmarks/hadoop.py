@@ -61,9 +61,8 @@ def wait_for_marks(folder: Path) -> None:
 
 
 async def wait_until_idle() -> None:
-    live = [state for state in yarn.ApplicationState if state and not state.ended]
     async with yarn.Client() as client:
-        for application in await client.applications(states=live):
+        for application in await client.applications(states=yarn.ApplicationState.live()):
             await client.wait(application.id)
 
 

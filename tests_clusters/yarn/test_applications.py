@@ -24,7 +24,7 @@ from skerry.yarn import (
     TokenFile,
 )
 
-LIVE = [state for state in ApplicationState if state and not state.ended]
+LIVE = ApplicationState.live()
 
 
 @pytest.mark.on("yarn")

@@ -101,6 +101,10 @@ class ApplicationState(enum.IntEnum):
     def ended(self) -> bool:
         return self >= ApplicationState.FINISHED
 
+    @classmethod
+    def live(cls) -> "list[ApplicationState]":
+        return [state for state in cls if state is not cls.UNKNOWN and not state.ended]
+
 
 class FinalStatus(enum.IntEnum):
     UNDEFINED = 0

@@ -39,11 +39,8 @@ class LogShipper:
             if len(self._unsent) < _UNSENT_BYTES:  # past that, only the node's own copy has it
                 self._unsent += _HEADER.pack(len(name), len(data)) + name.encode() + data
 
-    def flush(self) -> None:
-        self._session.run(self._ship())
-
     def close(self) -> None:
-        self.flush()
+        self._session.run(self._ship())
         self._timer.cancel()
 
     async def _ship_regularly(self) -> None:

@@ -32,7 +32,7 @@ _SHIPMENT = "shipment.json"
 _ROLE_FILES = "skerry-role-files"
 _LOCK_SECONDS = 60  # after which its holder is taken to have died
 _FAILURE_WINDOW_MS = 10_000  # YARN's few attempts are for a driver that cannot even start
-_LIVE = [state for state in yarn.ApplicationState if state and not state.ended]
+_LIVE = yarn.ApplicationState.live()
 _FINAL = {"failed": yarn.FinalStatus.FAILED, "stopped": yarn.FinalStatus.ENDED}
 
 
