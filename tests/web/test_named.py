@@ -7,6 +7,7 @@ import pytest
 from support import SLEEPER, alive, app_of, die_once, echo, hold, holders
 
 import skerry
+from skerry import data
 from skerry.model.status import Tasks
 
 
@@ -90,3 +91,14 @@ def test_a_pool_with_no_name_loads_nothing_for_one(output_of):
         print([m for m in sys.modules if m.startswith(("skerry.client", "skerry.services"))])
     """
     assert output_of(script) == "[]\n"
+
+
+def test_a_driver_that_is_run_again_finds_its_checkpoint_until_it_has_finished():
+    async def count(driver, fail):
+        checkpoint = data.Checkpoint(driver)
+        await checkpoint.save(runs := await checkpoint.load(default=0) + 1)
+        return runs // (not fail)
+
+    with pytest.raises(ZeroDivisionError):
+        skerry.run(count, True, name="sums")
+    assert [skerry.run(count, False, name="sums") for _ in range(2)] == [2, 1]

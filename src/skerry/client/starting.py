@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from skerry import clusters
 from skerry.client import launching
-from skerry.client.app import App
+from skerry.client.app import IN_SCRIPT, App
 from skerry.clusters.base import Cluster, Site
 from skerry.core import facts
 from skerry.core.state import State
@@ -102,7 +102,8 @@ def recording(
         record.function, record.definitions = info, {}
         surroundings = os.getcwd(), [os.path.abspath(entry) for entry in sys.path], sys.argv
         site.store.write(private.FUNCTION, pickle.dumps((*surroundings, list(files), call)))
-        if ledger.record:
+        # Running its program again is the only way to start a named driver again.
+        if ledger.record and (label != IN_SCRIPT or record.state.phase == "finished"):
             private.forget_checkpoint(site.store)
         site.stage_code(resolved, None)
         launching.begin(ledger, record, site, resolved, attached=attached)
