@@ -253,3 +253,27 @@ def test_a_slow_check_is_given_longer_and_no_line_of_a_secret_shows(monkeypatch)
     )
     Path("go").touch()
     app.wait_ready()
+
+
+def test_a_check_that_prints_a_long_secret_shows_none_of_it(monkeypatch):
+    monkeypatch.setenv("SOURCE", "hush" * 2000)
+    role = SLEEPER | {"env": {"A": "${secret.a}"}, "secrets": {"a": {"env": "SOURCE"}}}
+    app = skerry.start(app_of(a=role | {"ready": {"command": "echo $A; false"}}), wait=False)
+    wait_until(lambda: "exited" in (instances(app, "a")[0].reason or ""))
+    assert instances(app, "a")[0].reason.endswith(": [secret]")
+
+
+def test_a_plan_shows_every_difference(monkeypatch):
+    def spec(last, **more):
+        monkeypatch.setenv("SOURCE", f"secret-{last}")
+        env = {"LONG": "x" * 300 + last, "A": "${secret.a}"}
+        return app_of(a=SLEEPER | {"env": env, "secrets": {"a": {"env": "SOURCE"}}, **more})
+
+    skerry.start(spec("1"))
+    role, whole = skerry.plan(spec("2", memory="1GiB") | {"lifetime": "1h"})
+    assert role.differences == [
+        f'env.LONG: ...{"x" * 50}1" -> ...{"x" * 50}2"',
+        "resources.memory_bytes: unset -> 1GiB",
+        "secrets.a: a new value",
+    ]
+    assert whole.differences == ["lifetime_seconds: unset -> 3600.0"]

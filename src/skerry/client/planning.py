@@ -1,6 +1,7 @@
 """What starting a spec, or upgrading to it, would do."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,8 +13,10 @@ from skerry.clusters.base import Cluster
 from skerry.core import effects, facts, plans
 from skerry.core.fleet import Fleet
 from skerry.core.state import State
+from skerry.model.resources import format_memory
 from skerry.model.roles import Ask, Plan, Role
 from skerry.model.status import Change
+from skerry.store import private
 from skerry.store.record import Ledger
 
 if TYPE_CHECKING:
@@ -48,15 +51,22 @@ def plan(
             program = _differences(record.definitions[old.revision], each.definition)
             policy = {k: v for k, v in _differences(old, role).items() if k not in _DERIVED}
             found, replaced = policy | program, old.revision != role.revision
-            if replaced and not program:
-                found["secrets"] = ["secrets: a value has changed"]
+            if replaced and record.definitions[old.revision].secrets:
+                for name, value in private.read_secrets(site.store, old.revision).items():
+                    if each.secrets.get(name, value) != value:
+                        found.setdefault("secrets", []).append(f"secrets.{name}: a new value")
             change.keys = sorted(found)
             change.differences = [line for key in change.keys for line in found[key]]
             change.action = "replace" if replaced else "scale" if count != old.count else "keep"
         if requests:
             change.request = resolved.preview(site.name, _first_ask(role))
         changes.append(change)
-    return changes + [Change(name, "remove", old.count, 0) for name, old in before.items()]
+    changes += [Change(name, "remove", old.count, 0) for name, old in before.items()]
+    lifetimes = record and record.state.lifetime_seconds, deployment.plan.lifetime_seconds
+    if record and (lines := list(_lines("lifetime_seconds", *lifetimes))):
+        totals = sum(each.before for each in changes), sum(each.after for each in changes)
+        changes.append(Change("(app)", "keep", *totals, "", ["lifetime_seconds"], lines))
+    return changes
 
 
 def _first_ask(role: Role) -> Ask:
@@ -78,9 +88,19 @@ def _lines(path: str, old: Any, new: Any) -> Iterator[str]:
         for key in sorted(old.keys() | new.keys()):
             yield from _lines(f"{path}.{key}", old.get(key), new.get(key))
     elif old != new:
-        yield f"{path}: {_brief(old)} -> {_brief(new)}"
+        texts = [_text(path, value) for value in (old, new)]
+        is_long = max(map(len, texts)) > _SHOWN_CHARACTERS
+        alike = sum(takewhile(bool, map(str.__eq__, *texts)))
+        first = max(alike - _SHOWN_CHARACTERS // 4, 0) * is_long
+        yield f"{path}: {_excerpt(texts[0], first)} -> {_excerpt(texts[1], first)}"
 
 
-def _brief(value: Any) -> str:
-    text = "unset" if value is None else msgspec.json.encode(value, order="deterministic").decode()
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
+def _text(path: str, value: Any) -> str:
+    if path == "resources.memory_bytes":
+        return format_memory(value) if value else "unset"
+    return "unset" if value is None else msgspec.json.encode(value, order="deterministic").decode()
+
+
+def _excerpt(text: str, first: int) -> str:
+    last = first + _SHOWN_CHARACTERS
+    return "..." * bool(first) + text[first:last] + "..." * (last < len(text))

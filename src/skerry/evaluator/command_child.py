@@ -106,7 +106,8 @@ class CommandChild(Child):
             os.replace(path + b"~", path)
 
     def _probe(self, probe: messages.Probe, tell: Callable[[str | None], None]) -> None:
-        self._probers.append(Prober(probe, self._nursery, self.start.folder, self._env, tell))
+        surroundings = self.start.folder, self._env, self._command.secrets
+        self._probers.append(Prober(probe, self._nursery, *surroundings, tell))
 
     def _readiness(self, problem: str | None) -> None:
         if self._ending or self.process.status is not None:

@@ -6,9 +6,10 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from skerry.evaluator.nursery import Nursery, execute
+from skerry.files.logs import Redactor
 from skerry.model.exits import describe_status
 from skerry.wire.messages import Probe
 
@@ -25,11 +26,12 @@ class Prober:
         nursery: Nursery,
         folder: bytes,
         env: dict[bytes, bytes],
+        secrets: Sequence[bytes],
         report: Callable[[str | None], None],
     ) -> None:
         self.hurried = True  # while the program starts, so that readiness is noticed soon
         self._probe, self._nursery, self._reactor = probe, nursery, nursery.reactor
-        self._folder, self._env, self._report = folder, env, report
+        self._folder, self._env, self._secrets, self._report = folder, env, secrets, report
         self._began_at = time.monotonic()
         self._cancelled = False
         patience = max(probe.interval_seconds, _LEAST_PATIENCE_SECONDS)
@@ -75,12 +77,12 @@ class Prober:
                 self._schedule()
 
     def _run(self, attempt: contextlib.ExitStack) -> None:
-        output = bytearray()
+        output, redactor = bytearray(), Redactor(self._secrets)
 
         def read() -> None:
             with contextlib.suppress(BlockingIOError):
                 if data := os.read(pipe, 1 << 16):
-                    output[:] = (output + data)[-4096:]
+                    output[:] = (output + redactor.feed(data))[-4096:]
                 else:
                     self._reactor.unwatch(pipe)
 
@@ -88,6 +90,7 @@ class Prober:
             read()
             self._reactor.unwatch(pipe)
             os.close(pipe)
+            output.extend(redactor.feed(b""))
             said = output.decode(errors="replace").strip().rpartition("\n")[2]
             problem = f"its check {describe_status(process.status or 0)}" + f": {said}" * bool(said)
             self._finish(attempt, problem if process.status else None)

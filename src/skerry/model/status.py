@@ -115,7 +115,7 @@ class Status(Struct):
 
 
 class Change(Struct):
-    """What `plan` says of one role."""
+    """What `plan` says of one role, or as the role "(app)", of a new lifetime."""
 
     role: str
     action: Literal["add", "remove", "replace", "scale", "keep"]
