@@ -48,3 +48,9 @@ def test_a_bad_file_is_named_and_matters_only_when_it_is_needed(tmp_path, text, 
     with pytest.raises(skerry.UsageError, match=f"(?s)pyproject.toml.*{message}"):
         resolve(None)
     assert str(resolve("local")) == "local"
+
+
+def test_a_folder_of_settings_that_cannot_be_entered_holds_none(tmp_path, monkeypatch):
+    (tmp_path / "loop").symlink_to("loop")  # unlike a mode, this stops root too
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "loop"))
+    assert str(resolve(None)) == "local"

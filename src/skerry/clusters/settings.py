@@ -35,6 +35,8 @@ def _of_project() -> Settings:
 
 
 def _read(path: str, table: tuple[str, ...]) -> Settings:
+    if not os.path.isfile(path):  # nor is it, under another user's home
+        return Settings()
     try:
         with open(path, "rb") as file:
             content = file.read()
@@ -46,9 +48,10 @@ def _read(path: str, table: tuple[str, ...]) -> Settings:
         for key in table:
             found = found.get(key, {})
         settings = msgspec.convert(found, Settings)
-    except (FileNotFoundError, NotADirectoryError):
-        return Settings()
-    except (OSError, ValueError, AttributeError) as error:
+    except OSError as error:
+        fix = "make it readable, or remove it"
+        raise UsageError(f"{path} cannot be read", why=str(error), fix=fix) from None
+    except (ValueError, AttributeError) as error:
         fix = 'save it as UTF-8, with lines like cluster = "slurm?partition=gpu"'
         raise UsageError(f"{path} cannot be read", why=str(error), fix=fix) from None
     if unknown := min(found.keys() - (keys := ("cluster", "clusters")), default=None):
