@@ -42,3 +42,19 @@ def test_misuse_kills_nothing(cli):
     assert app.status().roles["a"].instances[0].restarts == 0
     app.stop()
     assert "is not running" in cli("chaos", "app", expect=1)
+
+
+def test_by_default_a_driver_is_killed_only_as_often_as_it_may_restart():
+    async def main(driver):
+        await driver.request(1, replace=True, retries=100)
+        await asyncio.sleep(600)
+
+    app = skerry.submit(main, restarts=1)
+    victims = [kill.victim for kill in app.chaos(seed=5, count=4, every=0)]
+    assert (victims.count("the driver"), app.status().state) == (1, "running")
+
+
+def test_an_app_with_nothing_to_kill_says_so(cli):
+    skerry.start(app_of(a=SLEEPER | {"instances": 0}))
+    said = cli("chaos", "app", "--kill", "instances", "--timeout", "0.3", expect=1)
+    assert "app has no instances to kill" in said

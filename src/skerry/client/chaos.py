@@ -31,11 +31,15 @@ def unleash(
     timeout: float | None,
 ) -> Iterator[Kill]:
     chance, record = random.Random(seed), contact.look()[0]
-    kinds = _checked(record, kinds)
+    _check(record, kinds)
     for number in range(count):
         time.sleep(every * chance.uniform(0.5, 1.5) if number else 0)
-        kind, draw = chance.choice(kinds), chance.random()
-        status = contact.wait(lambda s, k=kind: bool(_victims(s, k)), Waiter(timeout))  # type: ignore[misc]
+        allowed = _survivable(contact.record()) if kinds is None else kinds
+        kind, draw = chance.choice([kind for kind in KINDS if kind in allowed]), chance.random()
+        try:
+            status = contact.wait(lambda s, k=kind: bool(_victims(s, k)), Waiter(timeout))  # type: ignore[misc]
+        except TimeoutError as error:
+            raise AppError(f"{record.name} has no {kind} to kill", why=str(error)) from None
         if status:
             victims = _victims(status, kind)
             victim, order = victims[int(draw * len(victims))]
@@ -53,17 +57,19 @@ def unleash(
             return
 
 
-def _checked(record: Record, kinds: Collection[str] | None) -> list[str]:
-    """By default, a driver that would not be started again is spared."""
+def _check(record: Record, kinds: Collection[str] | None) -> None:
     if record.state.phase in ENDED:
         raise AppError(f"{record.name} is not running", fix=f"`skerry start {record.name}`")
-    if kinds is None:
-        mortal = record.attached or (record.function and not record.function.restarts)
-        return [kind for kind in KINDS if not (mortal and kind == "driver")]
-    for kind in kinds or [""]:
+    for kind in KINDS if kinds is None else kinds or [""]:
         if kind not in KINDS:
             raise UsageError(f"there are no {kind!r} to kill", fix=suggest(kind, KINDS))
-    return [kind for kind in KINDS if kind in kinds]
+
+
+def _survivable(record: Record) -> list[str]:
+    """A driver that would not be started again is spared."""
+    job = record.function
+    mortal = record.attached or (job and max(job.attempts, 1) > job.restarts + job.excused)
+    return [kind for kind in KINDS if not (mortal and kind == "driver")]
 
 
 def _victims(status: Status, kind: str) -> list[tuple[str, orders.Kill]]:
