@@ -87,6 +87,13 @@ def test_a_supervisor_stops_measuring_when_nobody_asks_again():
     ring()
     assert (sent, timers) == ([messages.Heartbeat({})], [])
 
+    meter.watch(-1)
+    meter.watch(3600)  # after a lapse, it does not wait for the last round's slow timer
+    ring()
+    timers.pop()
+    ring()
+    assert (len(sent), timers) == (2, [])
+
 
 def test_the_request_to_measure_is_a_harmless_recall_to_an_older_supervisor():
     class Recall(messages.Tagged, frozen=True):

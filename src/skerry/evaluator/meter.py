@@ -25,17 +25,16 @@ class Meter:
         send: Callable[[messages.Heartbeat], None],
     ) -> None:
         self._children, self._nursery, self._send = children, nursery, send
-        self._until, self._running = 0.0, False
+        self._until, self._round = 0.0, 0
 
     def watch(self, seconds: float) -> None:
-        self._until = time.monotonic() + seconds
-        if not self._running:
-            self._running = True
-            self._nursery.reactor.after(_FIRST_SECONDS, self._report, time.monotonic(), self._cpu())
+        if (now := time.monotonic()) > self._until:  # the driver has dropped the last samples
+            self._round += 1
+            self._nursery.reactor.after(_FIRST_SECONDS, self._report, self._round, now, self._cpu())
+        self._until = now + seconds
 
-    def _report(self, then: float, before: dict[str, float]) -> None:
-        if (now := time.monotonic()) > self._until:
-            self._running = False
+    def _report(self, number: int, then: float, before: dict[str, float]) -> None:
+        if (now := time.monotonic()) > self._until or number != self._round:
             return
         began, spent, usage = time.process_time(), self._cpu(), {}
         for name, child in self._children.items():
@@ -43,7 +42,7 @@ class Meter:
             limit = child.start.memory_bytes or sys.maxsize
             usage[name] = cpus, spent[name], self._nursery.families.memory(child.process.pid, limit)
         pause = min(max((time.process_time() - began) / _SHARE, _SAMPLE_SECONDS), _SLOWEST_SECONDS)
-        self._nursery.reactor.after(pause, self._report, now, spent)
+        self._nursery.reactor.after(pause, self._report, number, now, spent)
         self._send(messages.Heartbeat(usage))
 
     def _cpu(self) -> dict[str, float]:
