@@ -7,6 +7,7 @@ import shutil
 import signal
 import threading
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -27,7 +28,9 @@ from support import (
 
 import skerry
 from skerry import clusters
+from skerry.clusters import resolve
 from skerry.clusters.local.site import LocalSite
+from skerry.services import charter
 from skerry.services.specs import SpecCharter
 from skerry.store import Conflict, private
 from skerry.store.record import Ledger
@@ -257,3 +260,20 @@ def test_a_driver_does_not_leave_while_a_write_of_its_record_could_still_land():
         return left_early
 
     assert not asyncio.run(main())
+
+
+def test_a_driver_that_cannot_read_its_record_waits_to_learn_whether_it_was_replaced(monkeypatch):
+    async def confirm():
+        old, successor = (charter.AppCharter(site, Ledger(site.store)) for _ in range(2))
+        successor.app.epoch += 1
+        await successor.record()
+        ledgers = mock.Mock(side_effect=[OSError("cut off"), Ledger(site.store)])
+        monkeypatch.setattr(charter, "Ledger", ledgers)
+        confirming = asyncio.ensure_future(old.confirm())
+        await asyncio.wait_for(old.superseded.wait(), 10)
+        return confirming.done()
+
+    skerry.start(app_of(a=SLEEPER)).stop()
+    site = resolve(None).site("app")
+    monkeypatch.setattr(charter, "_RETRY_SECONDS", 0)
+    assert not asyncio.run(confirm())

@@ -1,7 +1,6 @@
 """What every named app's driver does: claim the record, keep it, and answer clients."""
 
 import asyncio
-import contextlib
 import os
 import signal
 import socket
@@ -64,10 +63,11 @@ class AppCharter(Charter):
         content = self._ledger.encode(self.app)
         async with self._writing:
             while content is not None:
+                began_at = time.monotonic()
                 writing = asyncio.ensure_future(asyncio.to_thread(self._ledger.write, content))
                 try:
                     await asyncio.shield(writing)
-                    self._unsaved, self._written_at = "", time.monotonic()
+                    self._unsaved, self._written_at = "", began_at
                     return
                 except asyncio.CancelledError:
                     await asyncio.wait([writing])  # or it could land after the next run has begun
@@ -75,10 +75,13 @@ class AppCharter(Charter):
                 except Conflict as conflict:
                     await self._give_way(str(conflict))
                 except (OSError, SkerryError) as error:
-                    if (problem := str(error).partition("\n  try:")[0]) != self._unsaved:
-                        log.error("skerry: nothing can change until the record is saved: %s", error)
-                    self._unsaved = problem
-                    await asyncio.sleep(_RETRY_SECONDS)
+                    await self._await_store(error)
+
+    async def _await_store(self, error: Exception) -> None:
+        if (problem := str(error).partition("\n  try:")[0]) != self._unsaved:
+            log.error("skerry: nothing can change until the record is saved: %s", error)
+        self._unsaved = problem
+        await asyncio.sleep(_RETRY_SECONDS)
 
     def chronicle(self, events: list[Event]) -> None:
         self.site.keep_log(EVENTS, msgspec.json.Encoder().encode_lines(events))
@@ -92,11 +95,17 @@ class AppCharter(Charter):
         return None
 
     async def confirm(self) -> None:
-        if time.monotonic() - self._written_at > _CONFIRMED_SECONDS:
-            with contextlib.suppress(OSError, SkerryError):
+        while time.monotonic() - self._written_at > _CONFIRMED_SECONDS:
+            try:
                 stored = (await asyncio.to_thread(Ledger, self.site.store)).record
-                if stored and stored.epoch > self.epoch:
-                    await self._give_way(f"driver {stored.epoch} has claimed the record")
+            except (OSError, SkerryError) as error:  # one that is cut off may have been replaced
+                await self._await_store(error)
+                continue
+            if stored and stored.epoch > self.epoch:
+                await self._give_way(f"driver {stored.epoch} has claimed the record")
+            if not self._writing.locked():
+                self._unsaved = ""
+            return
 
     async def _give_way(self, why: str) -> None:
         log.error("skerry: this driver is leaving, for a successor: %s", why)
