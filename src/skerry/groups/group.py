@@ -71,6 +71,7 @@ class Group:
                 _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             if running:
                 await asyncio.wait(running, timeout=self._grace_seconds)
+            await asyncio.sleep(0)  # a task may be done, with its callback still to run
         if failures:
             raise min(failures, key=_remoteness).with_traceback(None)  # the worker's is its cause
         return [task.result() for task in tasks]
