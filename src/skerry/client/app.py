@@ -264,8 +264,7 @@ class App:
                     plans.abandon(ledger.record.state, "stopped", reason, time.time())
                     ledger.record.driver = None
                     ledger.save(ledger.record)
-                    text = plans.ending("stopped", reason)
-                    event = Event(round(time.time(), 3), "ended", text, cause="stopped")
+                    event = plans.ended("stopped", reason, time.time())
                     self._site.keep_log(EVENTS, msgspec.json.encode(event) + b"\n")
                     self._site.flush_logs()
             return

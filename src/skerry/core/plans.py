@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from skerry.core.state import GroupState, Instance, Phase, Rollout, State
 from skerry.core.world import APP, Group, World
+from skerry.model.events import Event
 from skerry.model.roles import Plan, Role
 from skerry.model.status import AppState
 
@@ -90,8 +91,13 @@ def end(world: World, outcome: AppState, reason: str | None) -> None:
     world.dirty[APP] = None
 
 
-def ending(outcome: AppState, reason: str | None) -> str:
+def _ending(outcome: AppState, reason: str | None) -> str:
     return ("was stopped" if outcome == "stopped" else outcome) + f": {reason}" * bool(reason)
+
+
+def ended(outcome: AppState, reason: str | None, now: float) -> Event:
+    """For an end that no fleet has decided."""
+    return Event(round(now, 3), "ended", _ending(outcome, reason), cause=outcome)
 
 
 def abandon(state: State, outcome: AppState, reason: str, now: float) -> None:
@@ -124,7 +130,7 @@ def review(world: World) -> None:
     groups = [group for group in world.groups.values() if not group.role.is_worker]
     if state.phase == "stopping" and not world.containers:
         state.phase = state.ending_as
-        world.log("ended", ending(state.phase, state.reason), cause=state.phase)
+        world.log("ended", _ending(state.phase, state.reason), cause=state.phase)
     if not world.active:
         return
     lifetime = state.lifetime_seconds

@@ -14,7 +14,6 @@ from skerry.core import plans
 from skerry.driver import Driver, console
 from skerry.files.folders import private_view
 from skerry.model.errors import BatchFailed, SkerryError, UsageError, summarize
-from skerry.model.events import Event
 from skerry.model.exits import Cause
 from skerry.model.status import ENDED, AppState, Status, Tasks
 from skerry.services.charter import AppCharter
@@ -139,8 +138,7 @@ class FunctionCharter(AppCharter):
         if self.state:
             self.state.groups, self.state.supervisors = {}, {}
         await self.record()
-        text = plans.ending(phase, reason)
-        self.chronicle([Event(round(time.time(), 3), "ended", text, cause=phase)])
+        self.chronicle([plans.ended(phase, reason, time.time())])
         await asyncio.to_thread(self.site.flush_logs)
 
 
