@@ -84,12 +84,14 @@ class Harm:
         self.done.append(kind)
         return kind
 
-    def notice(self, mark, *others):
+    def notice(self, mark, app=None):
         """Remember the app's present processes, for `require_nothing_left`."""
+        with contextlib.suppress(psutil.NoSuchProcess, LookupError):
+            self._seen.add(driver := self._driver(app))
+            self._seen.add(self._parent(driver))
         for program in marked(mark):
             with contextlib.suppress(psutil.NoSuchProcess, LookupError):
                 self._seen |= {program, self._parent(program)}
-        self._seen.update(others)
 
     def require_nothing_left(self, mark):
         def left():
@@ -113,17 +115,17 @@ class Harm:
         return self._deck.pop()
 
     def _find(self, whom, mark, driver):
-        self.notice(mark)
+        self.notice(mark, driver)
         if whom in ("program", "supervisor"):
             program = self.chance.choice(marked(mark))
             return program if whom == "program" else self._parent(program)
-        if not isinstance(driver, psutil.Process):
-            try:
-                driver = psutil.Process(driver_pid(driver) or -1)
-            except (AttributeError, ValueError):
-                raise LookupError from None
-        self._seen.add(driver)
-        return driver if whom == "driver" else self._parent(driver)
+        return self._driver(driver) if whom == "driver" else self._parent(self._driver(driver))
+
+    def _driver(self, app):
+        try:
+            return app if isinstance(app, psutil.Process) else psutil.Process(driver_pid(app) or -1)
+        except (AttributeError, ValueError):
+            raise LookupError from None
 
     def _parent(self, process):
         """Only ever one of Skerry's own: an orphan's parent is not the app's to lose."""

@@ -7,9 +7,16 @@ import pytest
 from harm import PATIENCE_SECONDS, marked, wait_until
 from support import note, notes
 
-# Each round checks that every result is right, and that each future ends exactly once.
+# Each round checks that every result is right, or without retries absent, and each ends once.
 CALLER = """
-import collections, concurrent.futures, os, sys, time, skerry
+import concurrent.futures, contextlib, os, sys, time, skerry
+from skerry.pool.futures import Future
+
+def count_end(future, *outcome, finish=Future._finish):
+    future.ends = getattr(future, "ends", 0) + 1
+    finish(future, *outcome)
+
+Future._finish = count_end
 
 def name(mark):
     with open("/proc/self/comm", "w") as comm:
@@ -19,25 +26,29 @@ def cube(n):
     time.sleep(0.002)
     return n**3
 
-mark, cluster = sys.argv[1:]
-with skerry.Pool(3, None, name, [mark], cluster=cluster, retries=10) as pool:
+mark, cluster, retries = sys.argv[1:]
+futures, excused = {}, () if retries else [skerry.EvaluatorLost]
+with skerry.Pool(3, None, name, [mark], cluster=cluster, retries=retries) as pool:
     while not os.path.exists("enough"):
-        ends, first = collections.Counter(), int(time.time())
+        earlier, first = futures, int(time.time())
         futures = {pool.submit(cube, n): n for n in range(first, first + 60)}
         mapped = pool.map(cube, range(first, first + 60))
         for future in concurrent.futures.as_completed(futures):
-            future.add_done_callback(lambda future: ends.update([future]))
-        assert ends == dict.fromkeys(futures, 1)
-        assert [future.result() for future in futures] == [n**3 for n in futures.values()]
-        assert list(mapped) == [n**3 for n in futures.values()]
+            with contextlib.suppress(*excused):
+                assert future.result() == futures[future] ** 3
+        with contextlib.suppress(*excused):
+            for n, result in zip(futures.values(), mapped, strict=True):
+                assert result == n**3
+        assert {future.ends for future in (*earlier, *futures)} == {1}
         with open("rounds", "a") as rounds:
             print("right", file=rounds)
 """
 
 
 @pytest.fixture
-def caller(name, cluster):
-    Path("caller.py").write_text(CALLER.replace("sys.argv[1:]", repr((name, cluster))))
+def caller(name, cluster, request):
+    arguments = name, cluster, getattr(request, "param", 10)
+    Path("caller.py").write_text(CALLER.replace("sys.argv[1:]", repr(arguments)))
     with open("errors", "w") as errors:
         process = subprocess.Popen([sys.executable, "caller.py"], stderr=errors)
     with process:
@@ -56,10 +67,11 @@ def await_progress(caller, name):
     wait_until(progressed, "the pool is whole, and has gone on")
 
 
+@pytest.mark.parametrize("caller", [10, 0], ids=["retries", "no retries"], indirect=True)
 def test_a_pool_gives_every_result_right_and_once(caller, name, harm):
     spared = "kill driver", "kill keeper", "freeze keeper"
     await_progress(caller, name)
-    while len(harm.done) < harm.count:
+    while len(harm.done) < harm.count / 2:
         harm.strike(name, psutil.Process(caller.pid), spared=spared)
         await_progress(caller, name)
     note("enough")

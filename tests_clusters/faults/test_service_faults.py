@@ -1,6 +1,6 @@
 import time
 
-from harm import PATIENCE_SECONDS
+from harm import MANAGER, PATIENCE_SECONDS, wait_until
 from watched import converged, spec, tokens
 
 import skerry
@@ -9,7 +9,7 @@ HARMLESS = "kill driver", "kill keeper", "restart manager", "freeze"
 
 
 def test_a_service_keeps_its_instances_its_changes_and_its_data(name, cluster, harm):
-    version, webs, chance = 0, 2, harm.chance
+    version, webs, chance, has_keeper = 0, 2, harm.chance, True
     app = skerry.start(spec(name, version), cluster, timeout=PATIENCE_SECONDS)
     before = first = converged(app, version)
     while len(harm.done) < harm.count:
@@ -19,13 +19,18 @@ def test_a_service_keeps_its_instances_its_changes_and_its_data(name, cluster, h
         elif change == "upgrade":
             app.upgrade(spec(name, version := version + 1), wait=False)
         time.sleep(chance.choice([0, 0.01, 0.1, 1.2]) * bool(change))
+        old = app.status().driver
         fault = harm.strike(name, app)
+        if fault == "kill driver" and old and has_keeper:  # unlike a wait, status starts none
+            wait_until(lambda old=old: (app.status().driver or old).epoch > old.epoch, "it is back")
+        if fault in ("kill driver", "kill keeper"):
+            has_keeper = fault == "kill driver" or MANAGER != "local"
         after = converged(app, version, webs)
         assert tokens(after) == tokens(first)
         if not change and (fault or "freeze").startswith(HARMLESS):
             assert after == before
         before = after
-    harm.notice(name)
+    harm.notice(name, app)
     app.stop(timeout=PATIENCE_SECONDS)
     harm.require_nothing_left(name)
     app.start(timeout=PATIENCE_SECONDS)
