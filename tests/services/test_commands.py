@@ -67,7 +67,7 @@ def test_a_services_whole_life(cli, survivors):
         (["logs", "app", "wbe"], "did you mean 'web'"),
         (["explain", "app", "web.4"], "no instance 4"),
         (["upgrade", "app", "bad.yaml"], "bad.yaml:1: roles.web.comand is not a known key"),
-        (["upgrade", "app", "other.yaml"], "not other, which the spec names"),
+        (["upgrade", "app", "other.yaml"], "the spec is for other, not for app"),
         (["start", "missing.yaml"], "missing.yaml: it cannot be read"),
         (["status", "../app"], "not an app's name"),
     ],

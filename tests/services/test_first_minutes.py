@@ -107,3 +107,26 @@ def test_watching_gives_each_change_until_the_app_ends():
         assert [status["state"] for status in seen][-1] == "stopped"
     assert watcher.returncode == 0
     assert "app is stopped" in on_terminal("status", "app", "--watch")
+
+
+def test_a_slip_is_answered_with_the_next_step(cli):
+    skerry.start(app_of(a=SLEEPER)).stop()
+    Path("Procfile").write_text("web: serve")
+    for words, hint in [
+        ("status ap", "did you mean 'app'?"),
+        ("restart app", "`skerry stop NAME`, then"),
+        ("upgrade app.yaml", "an argument is missing"),
+        ("start Procfile", "`skerry convert`"),
+    ]:
+        assert hint in cli(*words.split(), expect=1 if "status" in words else 2)
+    for words, hint in [
+        (["upgrade", "app", spec_file(a=SLEEPER)], "saved, but app is stopped; `skerry start app`"),
+        (["endpoints", "app"], "no ready instance"),
+    ]:
+        assert hint in subprocess.run([*SKERRY, *words], capture_output=True, text=True).stderr
+
+
+def test_a_plan_puts_a_long_value_above_its_successor(cli):
+    skerry.start(app_of(a=SLEEPER | {"env": {"A": "x" * 50}}))
+    said = cli("plan", spec_file(a=SLEEPER | {"env": {"A": "y" * 50}}))
+    assert f'env.A:\n    - "{"x" * 50}"\n    + "{"y" * 50}"' in said

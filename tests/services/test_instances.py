@@ -161,7 +161,10 @@ def test_an_unready_instance_leaves_its_endpoints_and_a_dead_one_is_restarted():
 def test_a_service_that_was_ready_keeps_trying_and_explains_its_delay():
     app = skerry.start(
         app_of(
-            web={"command": "test -e broken && exit 9; sleep 600", "failures": {"max_delay": 0.5}}
+            web={
+                "command": "test -e broken && echo no db && exit 9; sleep 600",
+                "failures": {"max_delay": 0.5},
+            }
         )
     )
     Path("broken").touch()
@@ -169,7 +172,7 @@ def test_a_service_that_was_ready_keeps_trying_and_explains_its_delay():
     wait_until(lambda: instances(app, "web")[0].restarts > 6)
     reason = wait_until(lambda: "delay" in (found := app.explain("web")[0].reason or "") and found)
     assert "a delay of 0.5 s (at most 0.5 s)" in reason
-    assert "exited with status 9" in reason
+    assert reason.startswith("it exited with status 9: no db; ")
     Path("broken").unlink()
     ready(app, "web")
 

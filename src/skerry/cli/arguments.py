@@ -22,6 +22,8 @@ class _Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
+        if "required" in message:  # argparse names the last, whichever was left out
+            message = "an argument is missing"
         usage = " ".join(self.format_usage().split()[1:])
         raise UsageError(message, fix=f"{usage}\n       `{self.prog} --help` has an example")
 
@@ -37,6 +39,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         return argparse.Namespace(command=name, words=rest)
     if name not in COMMANDS:
         fix = "options come after the command" if name[:1] == "-" else suggest(name, COMMANDS)
+        fix = "`skerry stop NAME`, then `skerry start NAME`" if name == "restart" else fix
         raise UsageError(f"there is no command {name!r}", fix=fix)
     parser, known = _parser(name, COMMANDS[name]), argparse.Namespace(command=name)
     # A function's arguments may look like options, and come before or after ours.

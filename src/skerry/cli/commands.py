@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from skerry import client
+from skerry import client, clusters
 from skerry.cli import display
 from skerry.cli.terminal import working
-from skerry.model.errors import AppError, UsageError
+from skerry.model.errors import AppError, AppNotFound, UsageError, suggest
 from skerry.model.resources import parse_seconds, whole_number
-from skerry.model.status import NAME
+from skerry.model.status import ENDED, NAME
 
 
 def do_init(options: Namespace) -> None:
@@ -94,13 +94,13 @@ def do_destroy(options: Namespace) -> int | None:
 def do_flex(options: Namespace) -> None:
     app = _connect(options)
     app.flex(options.role, options.count, **_waiting(options))
-    _confirm(app)
+    _confirm(app, changed=True)
 
 
 def do_upgrade(options: Namespace) -> None:
     app = _connect(options)
     app.upgrade(options.spec, **_waiting(options))
-    _confirm(app)
+    _confirm(app, changed=True)
 
 
 def do_list(options: Namespace) -> None:
@@ -120,6 +120,8 @@ def do_status(options: Namespace) -> int | None:
 
 def do_endpoints(options: Namespace) -> None:
     endpoints = _connect(options).endpoints(options.role)
+    if not (options.json or display.endpoints(endpoints)):
+        print(f"skerry: {options.name} has no ready instance with a port", file=sys.stderr)
     _answer(options, endpoints, lambda: display.endpoints(endpoints))
 
 
@@ -213,7 +215,11 @@ def _tail(options: Namespace) -> int | None:
 
 
 def _connect(options: Namespace) -> client.App:
-    return client.connect(options.name, options.cluster)
+    try:
+        return client.connect(options.name, options.cluster)
+    except AppNotFound as error:
+        guess = suggest(options.name, clusters.resolve(options.cluster).app_names())
+        raise AppNotFound(error.what, fix=guess if guess.endswith("?") else error.fix) from None
 
 
 def _instance(text: str) -> tuple[str, int | None]:
@@ -237,9 +243,12 @@ def _duration(text: str, option: str) -> float:
     return seconds
 
 
-def _confirm(app: client.App) -> None:
+def _confirm(app: client.App, *, changed: bool = False) -> None:
     with contextlib.suppress(AppError):  # after --force, the record may be damaged
-        print(display.summary(app.recorded_status()), file=sys.stderr)
+        text = display.summary(status := app.recorded_status())
+        if changed and status.state in ENDED:
+            text = f"the change is saved, but {text}; `skerry start {app.name}` runs it"
+        print(text, file=sys.stderr)
 
 
 def _answer(options: Namespace, value: object, as_text: Any) -> None:

@@ -14,9 +14,12 @@ _COLOURS |= dict.fromkeys(("stopped", "keep"), "dim")
 
 
 def summary(app: Status) -> str:
-    if app.state in ENDED:
-        return f"{app.name} {'is' if app.state == 'stopped' else 'has'} {app.state}"
-    return f"{app.name} is {app.state}: {_counts(app)}".removesuffix(": ")
+    counts = "" if app.state in ENDED else _counts(app)
+    return f"{_state(app)}: {counts}".removesuffix(": ")
+
+
+def _state(app: Status) -> str:
+    return f"{app.name} {'has' if app.state in ('failed', 'finished') else 'is'} {app.state}"
 
 
 def apps(found: Sequence[Status]) -> str:
@@ -34,7 +37,7 @@ def apps(found: Sequence[Status]) -> str:
 
 def status(app: Status, *, worst_first: bool = False) -> str:
     driver = f", with driver {app.driver.pid} on {app.driver.host}" if app.driver else ""
-    lines = [f"{app.name} is {app.state} on {app.cluster}{driver}"]
+    lines = [f"{_state(app)} on {app.cluster}{driver}"]
     if app.reason:
         lines.append(f"  why: {app.reason}")
     if (upgrade := app.upgrade) and upgrade.state != "done":
@@ -100,13 +103,25 @@ def changes(found: Sequence[Change]) -> str:
         for c in found
     ]
     table = _table(("ROLE", "ACTION", "INSTANCES", "EACH", "CHANGED"), rows)
-    details = (f"\n\n{c.role} changes:\n{_indented(c.differences)}" for c in found if c.differences)
+    details = (
+        f"\n\n{c.role} changes:\n{_indented(map(_stacked, c.differences))}"
+        for c in found
+        if c.differences
+    )
     requests = (
         f"\n\n{c.role} asks for each instance with:\n{_indented(c.request.splitlines())}"
         for c in found
         if c.request
     )
     return table + "".join((*details, *requests))
+
+
+def _stacked(difference: str) -> str:
+    """Long values are easier to compare one above the other."""
+    key, _, values = difference.partition(": ")
+    if len(difference) < 80 or values.count(" -> ") != 1:
+        return difference
+    return f"{key}:\n    - " + values.replace(" -> ", "\n    + ")
 
 
 def _indented(lines: Iterable[str]) -> str:

@@ -220,10 +220,9 @@ class App:
 
         loaded, record = Loaded(spec), self._contact.record()
         if loaded.spec.name != self.name or record.function:
-            what = (
-                "a function" if record.function else f"not {loaded.spec.name}, which the spec names"
-            )
-            raise UsageError(f"{self.name} is {what}", fix="start the spec as an app of its own")
+            what = f"the spec is for {loaded.spec.name}, not for {self.name}"
+            what = f"{self.name} is a function" if record.function else what
+            raise UsageError(what, fix="start the spec as an app of its own")
         restart = launching.default_restart(attached=record.attached)
         cluster = clusters.resolve(record.cluster)
         new = launching.compile_spec(loaded, self._site, cluster, restart, write=True)
@@ -341,7 +340,8 @@ class App:
 
     def _ended(self, status: Status) -> AppError:
         what = "failed" if status.state == "failed" else "was stopped"
-        fix = f"see `skerry logs {self.name}`" if status.state == "failed" else ""
+        fix = f"deal with that, then `skerry start {self.name}`; any output is in `skerry logs`"
+        fix = fix if status.state == "failed" else ""
         return AppError(f"{self.name} {what}", why=status.reason or "", fix=fix)
 
     def _known(self, role: str, roles: Collection[str]) -> str:

@@ -6,6 +6,8 @@ from skerry.core.state import Container, Instance, Phase, Rollout
 from skerry.core.world import Group, World
 from skerry.model.status import ENDED, InstanceStatus, Requested, RoleStatus, Status, UpgradeStatus
 
+_SAID_CHARACTERS = 120
+
 
 def status(world: World, name: str, now: float, *, detailed: bool = False) -> Status:
     """With `detailed`, each instance has its history and its last exit."""
@@ -75,11 +77,12 @@ def _vacant(world: World, group: Group, instance: Instance, now: float) -> tuple
         return "stopped", None
     if instance.retry_at > now and instance.failures:
         policy = group.role.failures
-        return "waiting", (
-            f"it restarts in {instance.retry_at - now:.1f} s, after a delay of"
+        said = exit.output.strip().rpartition("\n")[2][:_SAID_CHARACTERS] if exit else ""
+        return "waiting", (  # the cause comes first, since a narrow screen cuts off the end
+            f"it {exit}{f': {said}' * bool(said)};"
+            f" it restarts in {instance.retry_at - now:.1f} s, after a delay of"
             f" {instance.retry_at - instance.failures[-1]:.3g} s (at most"
-            f" {policy.max_delay_seconds:g} s) for {len(instance.failures)} recent failures;"
-            f" the last one {exit}"
+            f" {policy.max_delay_seconds:g} s) for {len(instance.failures)} recent failures"
         )
     return "waiting", discovery.reason_not_to_ask(world, group) or "it is about to be requested"
 

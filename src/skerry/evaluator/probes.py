@@ -109,7 +109,9 @@ class Prober:
         sock.setblocking(False)
 
         def connected(code: int) -> None:
-            if code:
+            if code == errno.ECONNREFUSED:
+                self._finish(attempt, f"it is not listening on port {probe.port}")
+            elif code:
                 self._finish(attempt, f"port {probe.port}: {os.strerror(code).lower()}")
             elif not probe.path:
                 self._finish(attempt, None)

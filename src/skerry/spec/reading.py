@@ -72,9 +72,10 @@ class Reader:
         for name, value in node.items():
             at = self._at(key, name)
             if name not in fields:
-                raise SpecError(
-                    "is not a known key", key=at, fix=suggest(_SYNONYMS.get(name, name), fields)
-                )
+                fix = suggest(_SYNONYMS.get(name, name), fields)
+                if not (key or "roles" in node or fix.endswith("?")):
+                    fix += "; `skerry convert` reads other tools' files"
+                raise SpecError("is not a known key", key=at, fix=fix)
             if not _is_nothing(value):
                 values[str(name)] = self._convert(value, fields[name].type, at)
         for field in struct.fields:
