@@ -1,14 +1,13 @@
 """The `skerry` command. Each subcommand is a thin layer over the library."""
 
 import contextlib
+import gc
 import os
 import sys
 from argparse import Namespace
 from typing import NoReturn
 
-from skerry.cli.arguments import parse
 from skerry.cli.terminal import paint, working
-from skerry.model.errors import SkerryError, UsageError
 from skerry.model.text import printable
 
 _CHANGES = {"start": "starting", "stop": "stopping", "flex": "flexing", "upgrade": "upgrading"}
@@ -16,6 +15,10 @@ _QUESTIONS = ("list", "status", "explain", "endpoints", "plan")
 
 
 def main() -> NoReturn:
+    gc.disable()  # until the imports are done, which leave nothing to collect
+    from skerry.cli.arguments import parse
+    from skerry.model.errors import SkerryError, UsageError
+
     options = Namespace(command="")
     try:
         status = _obey(options := parse(sys.argv[1:]))
@@ -38,6 +41,8 @@ def main() -> NoReturn:
 def _obey(options: Namespace) -> int | None:
     from skerry.cli import commands
 
+    gc.freeze()  # which also spares them at exit
+    gc.enable()
     with contextlib.ExitStack() as stack:
         if options.command in _CHANGES:
             stack.enter_context(working(_CHANGES[options.command]))

@@ -1,6 +1,7 @@
 """Parsing a command line by the grammar."""
 
 import argparse
+import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -17,7 +18,8 @@ class _Parser(argparse.ArgumentParser):
             words,
             description=description,
             epilog=epilog,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            # Asking the terminal for its width would import more than most commands need.
+            formatter_class=functools.partial(argparse.RawDescriptionHelpFormatter, width=80),
             allow_abbrev=False,
         )
 

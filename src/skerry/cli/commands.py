@@ -12,6 +12,7 @@ import msgspec
 from skerry import client, clusters
 from skerry.cli import display
 from skerry.cli.terminal import working
+from skerry.client.logs import LogLine, as_blocks
 from skerry.model.errors import AppError, AppNotFound, UsageError, suggest
 from skerry.model.resources import parse_seconds, whole_number
 from skerry.model.status import ENDED, NAME
@@ -179,14 +180,14 @@ def do_schema(options: Namespace) -> None:
 def do_logs(options: Namespace) -> None:
     role, index = _instance(options.role) if options.role else (None, None)
     tail = _tail(options)
-    for line in _connect(options).logs(role, index, follow=options.follow, tail=tail):
+    pieces = _connect(options)._log_pieces(role, index, options.follow, tail)
+    for name, block in as_blocks(pieces):
         if options.json:
-            text = msgspec.json.encode(line._asdict()).decode()
-        elif index is None and line.instance != "driver":
-            text = f"{line.instance} | {line.text}"
-        else:
-            text = line.text
-        print(text, flush=options.follow)
+            lines = [LogLine(name, line)._asdict() for line in block.split("\n")]
+            block = msgspec.json.Encoder().encode_lines(lines).decode()[:-1]
+        elif index is None and name != "driver":
+            block = f"{name} | " + block.replace("\n", f"\n{name} | ")
+        print(block, flush=options.follow)
 
 
 def do_events(options: Namespace) -> None:

@@ -134,6 +134,15 @@ class App:
 
         With `follow`, it goes on until the app ends; or, given a function, while that says so.
         """
+        return as_lines(self._log_pieces(role, index, follow, tail))
+
+    def _log_pieces(
+        self,
+        role: str | None,
+        index: int | None,
+        follow: bool | Callable[[], bool],
+        tail: int | None,
+    ) -> Iterator[tuple[str, bytes]]:
         record = self._contact.record()
         if role not in (None, "driver", *record.state.groups):
             self._known(role or "", {"driver", *record.state.groups})
@@ -146,7 +155,7 @@ class App:
         def wanted(name: str) -> bool:
             return bool(re.fullmatch(pattern, name))
 
-        return as_lines(self._site.logs(wanted, tail, self._more(follow)))
+        return self._site.logs(wanted, tail, self._more(follow))
 
     def events(
         self, *, follow: bool | Callable[[], bool] = False, tail: int | None = None

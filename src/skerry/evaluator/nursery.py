@@ -41,6 +41,7 @@ class Nursery:
     def __init__(self, reactor: Reactor) -> None:
         self.reactor = reactor
         self._processes: dict[int, Process] = {}
+        self._asked: dict[Process, int] = {}  # to end, with a signal that is yet to be sent
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         processes.keep_orphans()
         with contextlib.suppress(ValueError, OSError):
@@ -91,13 +92,21 @@ class Nursery:
 
     def ask_to_end(self, process: Process, number: int) -> None:
         """Signal the whole tree, and let it outlive its root until `kill`."""
-        if process.status is None and process.spared is None:
-            self.families.refresh()
-            process.spared = {member.pid for member in self.families.of(process.pid)}
-            for pid in process.pid, *process.spared - {process.pid}:
-                processes.send(os.kill, pid, number)
+        if not self._asked:  # finding the trees takes as long for one as for a thousand
+            self.reactor.after(0, self._signal_asked)
+        self._asked.setdefault(process, number)
+
+    def _signal_asked(self) -> None:
+        self.families.refresh()
+        asked, self._asked = self._asked, {}
+        for process, number in asked.items():
+            if process.status is None and process.spared is None:
+                process.spared = {member.pid for member in self.families.of(process.pid)}
+                for pid in process.pid, *process.spared - {process.pid}:
+                    processes.send(os.kill, pid, number)
 
     def kill(self, process: Process) -> None:
+        self._asked.pop(process, None)
         process.signal()
         if process.spared is not None:
             process.spared = None

@@ -144,7 +144,7 @@ class Worker:
             return self._skip(first)
         courier = self._courier = self._courier or Courier(channel)
         courier.begin(first)
-        function, rows = _plan_chunk(kind, number, pickle.loads(body))
+        function, rows, single = _plan_chunk(kind, number, pickle.loads(body))
         keep = courier.values.append
         for ticket, args in enumerate(rows, first):
             slate[TICKET] = ticket
@@ -152,7 +152,7 @@ class Worker:
                 courier.deliver()
                 return self._skip(ticket)
             try:
-                value = function(*args)
+                value = function(args) if single else function(*args)
                 if type(value) in PLAIN:
                     keep(value)
                     continue
@@ -237,18 +237,20 @@ def _load(number: int, body: Bytes, buffers: Sequence[Bytes] = ()) -> tuple[Any,
 
 def _plan_chunk(
     kind: int, number: int, items: list[Any]
-) -> tuple[Callable[..., Any], Iterable[tuple[Any, ...]]]:
+) -> tuple[Callable[..., Any], Iterable[Any], bool]:
+    """What to call, on what, and whether each of those is its only argument, which is quicker."""
+
     def call_pickled(row: bytes) -> Any:
         function, args, _ = _load(number, row)
         return function(*args)
 
     if kind == ROWS:
-        return call_pickled, zip(items)
-    rows = zip(*items, strict=True)
+        return call_pickled, items, True
+    rows, single = zip(*items, strict=True), len(items) == 1
     if RECEIVED[number].reusable:
         with contextlib.suppress(BaseException):  # each task will say why
-            return RECEIVED[number].load(), rows
-    return call_pickled, zip(map(pickle.dumps, rows))
+            return RECEIVED[number].load(), items[0] if single else rows, single
+    return call_pickled, map(pickle.dumps, rows), True
 
 
 def _result(value: object) -> Reply:

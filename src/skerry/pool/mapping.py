@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
+from operator import itemgetter
 from typing import Any, Self
 
 from skerry.driver import Job, TaskQueue
@@ -51,6 +52,8 @@ class Mapping:
         self._single = len(iterables) == 1
         self._input = iter(iterables[0]) if self._single else zip(*iterables, strict=False)
         self._all_plain = all(type(each) in (range, str, bytes) for each in iterables)
+        self._range = iterables[0] if self._single and type(iterables[0]) is range else None
+        self._is_inert = self._single and type(iterables[0]) in (list, tuple)
         self._exhausted = False
         self._yielded = 0
         self._snapshot: Snapshot = {}
@@ -118,7 +121,10 @@ class Mapping:
                 raise TimeoutError
             began, size = time.monotonic(), min(self._segment_size, room)
             goal = self.read + size
-            self._capture(islice(self._input, size))
+            if self._range is None:
+                self._capture(islice(self._input, size))
+            elif part := self._range[self.read : goal]:
+                self._enqueue([part], [], len(part), _NUMBER_BYTES)
             self._exhausted |= self.read < goal
             self._queue.board.poll()  # keep the workers fed, however long the input is
             # A slow source's items must not wait for each other.
@@ -129,7 +135,9 @@ class Mapping:
 
     def _capture(self, items: Iterator[Any]) -> None:
         """An item that can change is pickled before the next is drawn, which might change it."""
-        plain = list(items) if self._all_plain else []
+        plain = list(items) if self._all_plain or self._is_inert else []
+        if self._is_inert and not PLAIN.issuperset(map(type, plain)):
+            plain, items = [], iter(plain)
         for item in items:
             if type(item) in PLAIN if self._single else PLAIN.issuperset(map(type, item)):
                 plain.append(item)
@@ -155,16 +163,18 @@ class Mapping:
 
     def _capture_rows(self, items: Iterator[tuple[Any, ...]]) -> None:
         rows: list[Pickled] = []
-        for row in items:
+        complete = self._queue.mirror.complete
+        for item in items:
             try:
-                rows.append(self._queue.mirror.complete(dumps_arguments(row), self._snapshot))
+                row = dumps_arguments(item)
+                rows.append(row := complete(row, self._snapshot) if row[3] else row)
             except Exception as cause:
                 self._enqueue_rows(rows)
                 self.deliver(self.read, unsendable(self._function.name, "arguments", cause))
                 self.read += 1
                 self._exhausted = True  # results end at the first error
                 return None
-            if rows[-1][1] or len(rows[-1][0]) >= frames.LARGE_BYTES:  # it travels alone
+            if row[1] or len(row[0]) >= frames.LARGE_BYTES:  # it travels alone
                 self._enqueue_rows(rows[:-1])
                 self._enqueue_rows(rows[-1:])
                 self._queue.wait_for_room(self._time_left())
@@ -221,7 +231,7 @@ class Segment(Job):
             body = pickle.dumps([column[span] for column in columns], 5)
             return frames.encode(frames.CHUNK, ticket, function, self.count, body)
         rows = rows[span]
-        parts = line.provide(need for row in rows for need in row[2])
+        parts = line.provide(dict.fromkeys(chain.from_iterable(map(itemgetter(2), rows))))
         if self.count == 1:
             return parts + frames.encode(frames.CALL, ticket, function, 0, *rows[0][:2])
         body = pickle.dumps([row[0] for row in rows], 5)

@@ -12,7 +12,6 @@ from skerry.wire.evidence import Evidence
 from skerry.wire.mirror import Mirror
 from skerry.wire.pickling import (
     NO_WANTS,
-    Deferred,
     Pickled,
     Shared,
     TaskPickler,
@@ -88,5 +87,4 @@ class Functions:
 
 
 def _alias(value: Shared[Any], *more_needs: Shared[Any]) -> Pickled:
-    body = pickle.dumps(Deferred(received.load, value.number), 5)
-    return body, (), (value, *more_needs), NO_WANTS
+    return received.calling("load", value.number) + pickle.STOP, (), (value, *more_needs), NO_WANTS

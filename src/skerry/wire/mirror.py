@@ -105,7 +105,7 @@ class Mirror:
             if known and known.shared.body == shared.body:
                 shared = known.shared
             evidence = Evidence.joining([capture.evidence for capture in captures.values()])
-            entering = b"c%s\nenter\nI%d\n\x85R0" % (received.__name__.encode(), shared.number)
+            entering = received.calling("enter", shared.number) + pickle.POP
             self.remember(keys, scope := Scope(shared, evidence, entering))
             return scope
 

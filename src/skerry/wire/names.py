@@ -7,11 +7,14 @@ import sys
 from types import CodeType, FunctionType, GenericAlias, ModuleType, UnionType
 from typing import Any, TypeAlias
 
+from cloudpickle import list_registry_pickle_by_value
+
 from skerry.wire.received import SCRIPTS, Key
 
 # For each key, the namespace that has the name, or the class.
 Wants: TypeAlias = dict[Key, Any]
 
+_SCRIPTS = frozenset(SCRIPTS)
 _HINTS = (type, ModuleType, GenericAlias, UnionType)
 _GLOBAL_OPERATIONS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
 
@@ -25,6 +28,15 @@ def module_of(function: FunctionType) -> str | None:
         return name
     # A profiler runs a script outside the real `__main__`.
     return f"{name}@{id(function.__globals__)}" if name in SCRIPTS else None
+
+
+def is_imported(value: Any) -> bool:
+    """A quick yes for most functions and classes that travel by name. A no proves nothing."""
+    try:
+        found = sys.modules[module := value.__module__].__dict__[value.__qualname__]
+    except (AttributeError, KeyError, TypeError):
+        return False
+    return found is value and module not in SCRIPTS and list_registry_pickle_by_value() <= _SCRIPTS
 
 
 def own_name(value: Any) -> Wants:

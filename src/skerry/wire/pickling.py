@@ -72,10 +72,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def pickle(self, value: object) -> Pickled:
         pickle.Pickler.dump(self, value)
-        pickled = b"".join(self._parts), tuple(self._buffers), tuple(self._needs), self._wants
+        body = b"".join(self._parts)
         self.clear_memo()
         self.globals_ref.clear()
         self._parts.clear()
+        if not (self._buffers or self._needs or self._wants):
+            return body, (), (), NO_WANTS
+        pickled = body, tuple(self._buffers), tuple(self._needs), self._wants
         self._buffers.clear()
         self._needs.clear()
         self._wants = {}
@@ -84,12 +87,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is types.FunctionType:
-            if value.__globals__ is _RECEIVED_GLOBALS:  # common, and slow to look up
+            if names.is_imported(value):
                 return NotImplemented
             if (reduced := super().reducer_override(value)) is NotImplemented:
                 return reduced
             return reducers.reduce_dispatcher(value) or self._reduce_function(value, reduced)
-        return self._reduce_class(value) if issubclass(kind, type) else reducers.reduce(value)
+        if issubclass(kind, type):
+            return NotImplemented if names.is_imported(value) else self._reduce_class(value)
+        return reducers.reduce(value)
 
     def _reduce_function(self, function: types.FunctionType, reduced: tuple[Any, ...]) -> Any:
         return reduced
@@ -110,9 +115,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return view  # a reply is sent before anything else runs
 
 
-_RECEIVED_GLOBALS: Final = vars(received)
-
-
 class TaskPickler(_Pickler):
     """For what goes to a worker. What it loads anew for each task may name a script's functions."""
 
@@ -124,9 +126,12 @@ class TaskPickler(_Pickler):
         kind = type(value)
         if kind is Shared:
             return self._refer(value)
-        if kind in _ROUTINES and self._by_name and (wants := names.own_name(value)):
-            self._wants |= wants
-            return value.__qualname__
+        if kind in _ROUTINES and self._by_name:
+            if names.is_imported(value):
+                return NotImplemented
+            if wants := names.own_name(value):
+                self._wants |= wants
+                return value.__qualname__
         return _Pickler.reducer_override(self, value)
 
     def _refer(self, shared: Shared[Any]) -> Any:
@@ -186,6 +191,8 @@ def attributes_of(cls: type) -> tuple[Callable[[type, Any], object], Any]:
 
 
 def travels_by_name(value: type | types.FunctionType) -> bool:
+    if "<locals>" in value.__qualname__:
+        return False
     reduced = _asker.reducer_override(value)
     _asker.globals_ref.clear()
     return reduced is NotImplemented or len(reduced) < 6

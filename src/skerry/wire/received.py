@@ -74,6 +74,11 @@ def forget_all() -> None:
     _applied.update(rebindable)  # type: ignore[arg-type]
 
 
+def calling(function: str, number: int) -> bytes:
+    """The pickle instructions that call a function of this module."""
+    return f"c{__name__}\n{function}\nI{number}\n".encode() + pickle.TUPLE1 + pickle.REDUCE
+
+
 def load(number: int) -> Any:
     return RECEIVED[number].load()
 
