@@ -47,6 +47,13 @@ def test_shared_ships_nothing_and_keeps_the_import_path(folder):
     assert said == "('$x', '-c')\n"
 
 
+def test_shared_makes_python_the_caller_s_whatever_the_node_has(folder):
+    (folder / "beside.py").write_text("import shutil\ndef main(): print(shutil.which('python'))")
+    command = prepare("shared", modules_from=".", cache=folder / "cache").command("beside")
+    said = subprocess.check_output(command, env={"PATH": "/nowhere"}, text=True)
+    assert said == f"{os.path.dirname(sys.executable)}/python\n"
+
+
 def test_local_modules_are_code_and_the_small_data_of_packages(folder):
     wanted = {"a.py", "pkg/__init__.py", "pkg/data/t.json", "space/b.py", "org/app/__init__.py"}
     touch(folder, *wanted, "table.csv", "data/x.csv", "space/x.csv", ".git/hook.py", "pkg/.env")

@@ -10,6 +10,9 @@ from skerry.staging.contents import Contents
 from skerry.staging.hook import BOOT, PACKAGES, PYTHON
 
 _CALL_MAIN = "m = sys.argv.pop(1); __import__(m); sys.modules[m].main(*sys.argv[1:])"
+_OWN_PYTHON_FIRST = (
+    "os.environ['PATH'] = os.path.dirname(sys.executable) + ':' + os.getenv('PATH', os.defpath)"
+)
 
 # A shell does the checks, since an interpreter for another platform could not say what is wrong.
 _START = """\
@@ -39,7 +42,7 @@ SHIPPED_COMMAND = ("/bin/sh", f"{PACKAGES}/start")
 
 
 def shared_command(import_path: list[str]) -> tuple[str, ...]:
-    boot = f"import sys; sys.path[:] = {import_path!a}; {_CALL_MAIN}"
+    boot = f"import os, sys; sys.path[:] = {import_path!a}; {_OWN_PYTHON_FIRST}; {_CALL_MAIN}"
     return sys.executable, "-P", "-c", boot
 
 
