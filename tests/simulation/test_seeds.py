@@ -12,6 +12,15 @@ def test_invariants_hold_and_the_app_converges(first):
         assert simulate(seed).manager.grants == {}
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [46969, 50168, 52716],
+    ids=["a wait with no reason", "an upgrade before the first", "a home that was given up"],
+)
+def test_a_rare_story_converges(seed):
+    assert simulate(seed).manager.grants == {}
+
+
 def test_a_seed_replays_exactly():
     assert simulate(7).effects == simulate(7).effects != simulate(8).effects
 

@@ -12,6 +12,7 @@ GANG_SECONDS = 120.0
 STOP_SLACK_SECONDS = 10.0  # beyond the grace, for a supervisor to report that it has stopped one
 CATCH_UP_SECONDS = 60.0  # for dependents to let go of an address
 REASK_SECONDS = 1.0
+UNEXPLAINED_SECONDS = 60.0  # to hold out for better hosts, while the manager says nothing
 REFRESH_SECONDS = 30.0  # for a list of hosts to avoid, which goes out of date
 
 UNANSWERED = Exit(Cause.HOST_LOST, "stopped answering")

@@ -153,7 +153,12 @@ def _homes_of_peers(group: Group, instance: Instance) -> set[str]:
     if group.role.spread is None or group.role.placement == "anywhere":
         return set()
     away = (group.instances[index] for index in group.wanted - group.started)
-    return {peer.home for peer in away if peer.home and peer is not instance}
+    return {peer.home for peer in away if peer.home and peer is not instance and not _moves(peer)}
+
+
+def _moves(instance: Instance) -> bool:
+    grant = instance.current and instance.current.grant
+    return bool(grant and grant.host != instance.home)
 
 
 def _taken(group: Group, domain: str, *, but: Instance) -> set[str]:

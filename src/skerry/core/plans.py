@@ -23,7 +23,8 @@ def upgrade(world: World, plan: Plan) -> None:
     roles = tuple(replace(r, count=count_after(before.get(r.name), r)) for r in plan.roles)
     last, previous = state.rollout, state.plan if state.phase == "running" else None
     if last and not (last.over and (last.reverted or not last.failure)):
-        previous = last.previous
+        # One that began before the app was running has no plan to go back to, except its own.
+        previous = last.previous or (None if last.failure else previous)
     state.rollout = Rollout(last.number + 1 if last else 1, previous, world.now)
     state.rollout.over = not world.active
     _apply(world, replace(plan, roles=roles))

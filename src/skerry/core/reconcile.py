@@ -127,6 +127,8 @@ def _compromise(world: World, group: Group, instance: Instance, container: Conta
             patience = 0
         case "peers" if container.no_room:
             patience = containers.REFRESH_SECONDS
+        case "healthy" | "peers" if not container.reason:  # word that there is no room may be lost
+            patience = containers.UNEXPLAINED_SECONDS
         case "apart":
             patience = containers.REASK_SECONDS
         case _:

@@ -39,9 +39,10 @@ def check_state(simulation: "Simulation", fleet: Fleet) -> None:
         fresh.related, fresh.has_addresses = group.related, group.has_addresses
         for index in group.instances:
             tally(world, fresh, index)
+        kept = vars(group)
         for key, members in vars(fresh).items():
-            if isinstance(members, set):
-                require(members == getattr(group, key), f"{name}'s {key} is out of date")
+            if type(members) is set and members != kept[key]:
+                require(False, f"{name}'s {key} is out of date")
         if not group.saved.removed:
             require(len(group.wanted) == role.count, f"{name} wants the wrong number")
         for instance in group.instances.values():
