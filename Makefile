@@ -9,12 +9,14 @@ CLUSTERS_VENV := .venv-clusters
 PYTEST := $(CLUSTERS_VENV)/bin/pytest -q
 FAULT_PACKAGES := curl faketime nftables
 SOAK := $(CLUSTERS_VENV)/bin/pytest -q --timeout 0 tests_clusters/faults --seed $(or $(SEED),0)
+PLAIN_BENCHES := $(addprefix bench-,yardstick pools hosts commands services mesos packing)
+BENCHES := $(PLAIN_BENCHES) $(addprefix bench-,managers yarn kubernetes slurm groups batch dashboard)
 VENVS := $(VENV) $(LINT_VENV) $(BENCH_VENV) $(CLUSTERS_VENV)
 
 # Run as users do, whatever this shell has set.
 unexport PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE SKERRY_CLUSTER
 
-.PHONY: demo test test-clusters lint bench bench-services bench-yarn bench-kubernetes bench-slurm bench-mesos bench-groups bench-batch bench-scale bench-dashboard soak clean
+.PHONY: demo test test-clusters soak lint bench $(BENCHES) bench-scale clean
 
 demo: $(VENV)/.test
 	$(BIN)/skerry run examples/search.py:main
@@ -63,21 +65,20 @@ lint: $(LINT_VENV)/.lint
 	$(LINT_VENV)/bin/mypy
 	$(LINT_VENV)/bin/lint-imports --no-logo
 
-# Needs root, for a network namespace with no route out. Pass options in ARGS.
-bench: $(BENCH_VENV)/.bench
-	$(BENCH_VENV)/bin/python benchmarks/yardstick.py $(ARGS)
+# All of docs/performance.md, which takes about an hour. It needs root. Each part takes ARGS.
+bench: $(BENCHES)
 
-bench-services: $(BENCH_VENV)/.bench
-	$(BENCH_VENV)/bin/python benchmarks/services.py $(ARGS)
+$(PLAIN_BENCHES): bench-%: $(BENCH_VENV)/.bench
+	$(BENCH_VENV)/bin/python benchmarks/$*.py $(ARGS)
+
+bench-managers: $(CLUSTERS_VENV)/.test-clusters
+	for manager in kubernetes mesos slurm yarn; do tools/with-cluster $$manager $(CLUSTERS_VENV)/bin/python benchmarks/managers.py || exit; done
 
 bench-yarn: $(CLUSTERS_VENV)/.test-clusters
 	tools/with-cluster yarn $(CLUSTERS_VENV)/bin/python benchmarks/hadoop.py $(ARGS)
 
 bench-kubernetes: $(VENV)/.test
 	tools/with-cluster kubernetes $(BIN)/python benchmarks/kubernetes.py $(ARGS)
-
-bench-mesos: $(BENCH_VENV)/.bench
-	$(BENCH_VENV)/bin/python benchmarks/mesos.py $(ARGS)
 
 bench-slurm: $(BENCH_VENV)/.bench
 	tools/with-cluster slurm $(BENCH_VENV)/bin/python benchmarks/slurm.py $(ARGS)

@@ -21,7 +21,8 @@ import tempfile
 from pathlib import Path
 
 import psutil
-from yardstick import WORKERS, clock, expect, start_hyperqueue
+from systems import WORKERS, start_hyperqueue
+from trials import clock, expect
 
 MAP = [sys.executable, "-m", "skerry", "map", f"--workers={WORKERS}", "--cluster=local"]
 MILLION = 1_000_000

@@ -1,36 +1,28 @@
 #!/usr/bin/env python3
 """Time groups beside their peers, with two workers each.
 
-    make bench-groups ARGS='[--measures small_model,all_reduce_far] [--rounds 3] [--json]'
+    make bench-groups ARGS='[--measures small_model,all_reduce_far] [--rounds 3]'
 
 Run as root. Each trial has namespaces of its own, with no route out; the far ones use two nodes of
 a throwaway Slurm. All-reduce runs in the interpreter that has PyTorch, for Skerry too. Rounds are
 interleaved, every result is checked, and the median is reported.
 """
 
-import argparse
 import asyncio
-import json
 import statistics
-import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy
-import yardstick
-from yardstick import WORKERS, clock, expect, repeat
+import trials
+from systems import WORKERS, start
+from trials import Measure, clock, expect, repeat
 
 ROOT = Path(__file__).resolve().parent.parent
 SECONDS = 1.5
-MODEL_SIZES = {"small_model": 100, "large_model": 2 << 20}  # in float64s
 ALL_REDUCE_SIZE = 16 << 20  # in float32s
-MEASURES = {
-    "small_model": "ms for an iteration with a model of 100 numbers",
-    "large_model": "ms for an iteration with a model of 16 MiB",
-    "all_reduce_near": "ms to all-reduce 64 MiB on one host",
-    "all_reduce_far": "ms to all-reduce 64 MiB between network namespaces",
-}
 
 
 class Partition:
@@ -91,7 +83,7 @@ def iterate_ray(model: numpy.ndarray) -> float:
         shared = ray.put(model) if model.nbytes > 100_000 else model  # as Ray's manual advises
         return ray.get([actor.map.remote(shared) for actor in actors])
 
-    with yardstick.start_ray():
+    with start("ray"):
         actors = [ray.remote(Partition).remote(index) for index in range(WORKERS)]
         return iterate_actors(model, map_all)
 
@@ -102,7 +94,7 @@ def iterate_distributed(model: numpy.ndarray) -> float:
     def map_all(model: numpy.ndarray) -> list[Any]:
         return [future.result() for future in [actor.map(model) for actor in actors]]
 
-    with yardstick.start_distributed():
+    with start("distributed"):
         client = distributed.get_client()
         actors = [
             client.submit(Partition, index, actor=True, workers=[worker]).result()
@@ -157,42 +149,29 @@ def all_reduce(system: str, *, far: bool) -> float:
 
     seconds, hosts = zip(*skerry.run(drive), strict=True)
     expect([len(set(hosts))], [WORKERS if far else 1])
-    return max(seconds)
+    return max(seconds) * 1e3
 
 
-def trial(system: str, measure: str) -> None:
-    if measure in MODEL_SIZES:
-        seconds = globals()[f"iterate_{system}"](numpy.zeros(MODEL_SIZES[measure]))
-    else:
-        seconds = all_reduce(system, far=measure == "all_reduce_far")
-    Path("figure").write_text(str(seconds * 1e3))
+def iterate(system: str, *, floats: int) -> float:
+    return globals()[f"iterate_{system}"](numpy.zeros(floats)) * 1e3
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--measures", default=",".join(MEASURES))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--torch-python", type=Path, default=ROOT / ".venv-torch/bin/python")
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--trial", nargs=2, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.trial:
-        return trial(*args.trial)
-
-    table = {}
-    for measure in args.measures.split(","):
-        systems, python = ["skerry", "ray", "distributed"], [sys.executable]
-        if measure not in MODEL_SIZES:
-            systems, python = ["skerry", "gloo"], [str(args.torch_python.absolute())]
-        if measure == "all_reduce_far":
-            python[:0] = str(ROOT / "tools/with-cluster"), "slurm"
-        program = [*python, str(Path(__file__).resolve())]
-        table[measure] = yardstick.compare(systems, measure, args.rounds, program)
-        if not args.json:
-            yardstick.show(f"{measure}: {MEASURES[measure]} (lower is better)", table[measure])
-    if args.json:
-        print(json.dumps(table))
-
+ACTORS, TORCH = ["ray", "distributed"], [str(ROOT / ".venv-torch/bin/python")]
+MEASURES = {
+    "small_model": Measure("An iteration, small model, ms", partial(iterate, floats=100), ACTORS),
+    "large_model": Measure(
+        "An iteration, 16 MiB model, ms", partial(iterate, floats=2 << 20), ACTORS
+    ),
+    "all_reduce_near": Measure(
+        "All-reduce of 64 MiB, one host, ms", partial(all_reduce, far=False), ["gloo"], python=TORCH
+    ),
+    "all_reduce_far": Measure(
+        "All-reduce of 64 MiB between hosts, ms",
+        partial(all_reduce, far=True),
+        ["gloo"],
+        python=[str(ROOT / "tools/with-cluster"), "slurm", *TORCH],
+    ),
+}
 
 if __name__ == "__main__":
-    main()
+    trials.main(MEASURES)

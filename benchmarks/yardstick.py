@@ -1,129 +1,20 @@
 #!/usr/bin/env python3
-"""Time Skerry beside its peers on the same work, two workers each, default settings.
+"""Time Skerry beside its peers on the same work, with two workers each and default settings.
 
-    make bench ARGS='[--systems skerry,ray] [--measures round_trip,map] [--rounds 3] [--json]'
-
-Run as root: every trial is a fresh process in its own PID and network namespaces, with loopback
-only, so no peer can reach out or leave a process behind. Rounds are interleaved, every result is
-checked, and the median is reported. Skerry is timed when the interpreter can import it.
+make bench-yardstick ARGS='[--peers ray,loky] [--measures round_trip,map] [--rounds 3]'
 """
 
-import argparse
-import contextlib
-import importlib.util
+import functools
 import itertools
-import json
 import os
-import signal
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-WORKERS = 2
-clock = time.perf_counter
-
-
-class System:
-    """A started system behind the three calls that the measures use."""
-
-    def __init__(self, submit: Any, gather: Any = None, map: Any = None) -> None:
-        self.submit = submit
-        self.gather = gather or (lambda futures: [f.result() for f in futures])
-        self.map = map or (lambda f, items: self.gather([submit(f, x) for x in items]))
-
-    def call(self, f: Any, *args: Any) -> Any:
-        return self.gather([self.submit(f, *args)])[0]
-
-
-def executor(pool: Any) -> System:
-    return System(pool.submit, map=lambda f, items: list(pool.map(f, items)))
-
-
-@contextlib.contextmanager
-def start_skerry() -> Iterator[System]:
-    import skerry
-
-    with skerry.Pool(WORKERS) as pool:
-        yield executor(pool)
-
-
-@contextlib.contextmanager
-def start_concurrent() -> Iterator[System]:
-    from concurrent.futures import ProcessPoolExecutor
-
-    with ProcessPoolExecutor(WORKERS) as pool:
-        yield executor(pool)
-
-
-@contextlib.contextmanager
-def start_multiprocessing() -> Iterator[System]:
-    from multiprocessing import Pool
-
-    with Pool(WORKERS) as pool:
-        yield System(
-            lambda f, *args: pool.apply_async(f, args), lambda rs: [r.get() for r in rs], pool.map
-        )
-
-
-@contextlib.contextmanager
-def start_loky() -> Iterator[System]:
-    from loky import ProcessPoolExecutor
-
-    with ProcessPoolExecutor(WORKERS) as pool:
-        yield executor(pool)
-
-
-@contextlib.contextmanager
-def start_ray() -> Iterator[System]:
-    import functools
-
-    import ray
-
-    ray.init(num_cpus=WORKERS, include_dashboard=False, _node_ip_address="127.0.0.1")
-    remote = functools.cache(ray.remote)
-    yield System(lambda f, *args: remote(f).remote(*args), ray.get)
-    ray.shutdown()
-
-
-@contextlib.contextmanager
-def start_distributed() -> Iterator[System]:
-    from distributed import Client
-
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(n_workers=WORKERS, **options) as client:
-        yield System(
-            lambda f, *args: client.submit(f, *args, pure=False),
-            client.gather,
-            lambda f, items: client.gather(client.map(f, list(items), pure=False)),
-        )
-
-
-@contextlib.contextmanager
-def start_parsl() -> Iterator[System]:
-    import functools
-
-    import parsl
-
-    htex = parsl.HighThroughputExecutor(
-        address="127.0.0.1", max_workers_per_node=WORKERS, cores_per_worker=0.1
-    )
-    with parsl.load(parsl.Config(executors=[htex], retries=1, initialize_logging=False)):
-        app = functools.cache(parsl.python_app)
-        yield System(lambda f, *args: app(f)(*args))
-
-
-@contextlib.contextmanager
-def start_hyperqueue() -> Iterator[Any]:
-    from hyperqueue import LocalCluster
-
-    with LocalCluster() as cluster:
-        cluster.start_worker()
-        yield cluster.client()
+import trials
+from systems import WORKERS, System, start, start_ray
+from trials import Measure, clock, expect, rate, repeat
 
 
 def echo(x: Any) -> Any:
@@ -156,57 +47,26 @@ def die_once(marker: str) -> str:
     return marker
 
 
-def repeat(seconds: float, step: Callable[[], object]) -> float:
-    """Median duration of `step`, repeated for about this long."""
-    times, end = [], clock() + seconds
-    while clock() < end or len(times) < 3:
-        began = clock()
-        step()
-        times.append(clock() - began)
-    return statistics.median(times)
-
-
-def rate(batch: Callable[[int], object]) -> float:
-    """Items a second, on the first doubling batch that takes a second."""
-    count = 500
-    while True:
-        began = clock()
-        batch(count)
-        if (took := clock() - began) > 1:
-            return count / took
-        count *= 2
-
-
-def expect(got: Iterable[Any], wanted: Iterable[Any]) -> None:
-    if list(got) != list(wanted):
-        raise AssertionError("wrong results")
-
-
 def cold_start(system: System) -> float:
-    """ms from launching the interpreter to the first result (lower is better)"""
     expect([system.call(echo, 1)], [1])
     return (time.time() - float(os.environ["YARDSTICK_LAUNCHED"])) * 1e3
 
 
 def round_trip(system: System) -> float:
-    """us for one empty task, submit to result (lower is better)"""
     return repeat(1.5, lambda: expect([system.call(echo, 1)], [1])) * 1e6
 
 
 def submit(system: System) -> float:
-    """empty tasks a second, submitted one by one (higher is better)"""
     return rate(
         lambda n: expect(system.gather([system.submit(echo, i) for i in range(n)]), range(n))
     )
 
 
 def map_(system: System) -> float:
-    """empty tasks a second through map, no chunk size given (higher is better)"""
     return rate(lambda n: expect(system.map(echo, range(n)), range(n)))
 
 
 def uneven(system: System) -> float:
-    """time over the ideal, for 4 adjacent half-second tasks amid 400 empty (lower is better)"""
     work = [0.0] * 200 + [0.5] * 4 + [0.0] * 200
     began = clock()
     expect(system.map(nap, work), work)
@@ -214,7 +74,6 @@ def uneven(system: System) -> float:
 
 
 def payload(system: System) -> float:
-    """ms to send a 64 MiB array and get a new one back (lower is better)"""
     import numpy
 
     array = numpy.arange(8 << 20, dtype="int64")
@@ -222,7 +81,6 @@ def payload(system: System) -> float:
 
 
 def commands(system: Any) -> float:
-    """runs of the program `true` a second (higher is better)"""
     if isinstance(system, System):
         return rate(lambda n: expect(system.map(run_true, range(n)), [0] * n))
 
@@ -238,7 +96,6 @@ def commands(system: Any) -> float:
 
 
 def memory(system: System) -> float:
-    """MiB of proportional memory over all processes, idle (lower is better)"""
     import psutil
 
     everyone = [p for p in psutil.process_iter() if p.status() != psutil.STATUS_ZOMBIE]
@@ -246,7 +103,6 @@ def memory(system: System) -> float:
 
 
 def recovery(system: System) -> float:
-    """ms to the result of a task whose first worker is killed (lower is better)"""
     marker, began = os.path.abspath("died"), clock()
     expect([system.call(die_once, marker)], [marker])
     return (clock() - began) * 1e3
@@ -262,7 +118,6 @@ class Tally:
 
 
 def context_call(system: str) -> float:
-    """us for one call on state kept in a worker: a context or an actor (lower is better)"""
     if system == "ray":
         import ray
 
@@ -284,100 +139,31 @@ def context_call(system: str) -> float:
     return skerry.run(drive)
 
 
-ONE_MACHINE = ["concurrent", "multiprocessing", "loky"]  # a killed worker breaks or hangs these
-SYSTEMS = ["skerry", *ONE_MACHINE, "ray", "distributed", "parsl", "hyperqueue"]
-MEASURES = {
-    f.__name__.rstrip("_"): f
-    for f in (cold_start, round_trip, submit, map_, uneven, payload, commands, memory, recovery)
-} | {"context_call": context_call}
-
-
-def applies(system: str, measure: str) -> bool:
-    if measure == "context_call":
-        return system in ("skerry", "ray")
-    if system == "hyperqueue":
-        return measure == "commands"
-    return not (measure == "recovery" and system in ONE_MACHINE)
-
-
-def trial(name: str, measure: str) -> None:
-    if measure == "context_call":
-        Path("figure").write_text(str(context_call(name)))
-        return
-    with globals()[f"start_{name}"]() as system:
-        if measure != "cold_start" and isinstance(system, System):
+def on_warm(measure: Callable[[Any], float], name: str) -> float:
+    with start(name) as system:
+        if measure is not cold_start and isinstance(system, System):
             system.map(nap, [0.05] * 4 * WORKERS)
-        Path("figure").write_text(str(MEASURES[measure](system)))
+        return measure(system)
 
 
-def isolated_trial(name: str, measure: str, program: list[str]) -> float | None:
-    isolate = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]
-    script = 'ip link set lo up && YARDSTICK_LAUNCHED=$(date +%s.%N) "$@"'
-    me = [*program, "--trial", name, measure]
-    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:
-        env = {
-            **os.environ,
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "PYTHONDONTWRITEBYTECODE": "",  # or start-up times would count compiling
-            "PYTHONUNBUFFERED": "",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "SKERRY_HOME": f"{folder}/skerry",
-        }
-        child = subprocess.Popen(
-            [*isolate, script, "sh", *me], cwd=folder, env=env, stdout=log, stderr=log
-        )
-        try:
-            child.wait(120)
-        except subprocess.TimeoutExpired:
-            child.send_signal(signal.SIGKILL)
-            child.wait()
-        if (figure := Path(folder, "figure")).exists():
-            return float(figure.read_text())
-        log.seek(0)
-        print(f"{name} failed {measure}: {log.read()[-600:]}", file=sys.stderr)
-        return None
+def of(title: str, measure: Callable[[Any], float], peers: list[str]) -> Measure:
+    return Measure(title, functools.partial(on_warm, measure), peers, "a second" in title)
 
 
-def compare(
-    systems: list[str], measure: str, rounds: int, program: list[str]
-) -> dict[str, float | None]:
-    """Each system's median. `program --trial SYSTEM MEASURE` writes one to the file `figure`."""
-    trials = [[isolated_trial(s, measure, program) for s in systems] for _ in range(rounds)]
-    return {
-        name: None if None in figures else statistics.median(figures)
-        for name, *figures in zip(systems, *trials, strict=True)
-    }
-
-
-def show(title: str, figures: dict[str, float | None]) -> None:
-    print(title)
-    for name, figure in figures.items():
-        shown = "failed" if figure is None else f"{figure:,.2f}"
-        print(f"  {name:16} {shown:>12}", flush=True)
-
-
-def main() -> None:
-    installed = [s for s in SYSTEMS if importlib.util.find_spec(s)]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--systems", default=",".join(installed))
-    parser.add_argument("--measures", default=",".join(MEASURES))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--trial", nargs=2, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.trial:
-        return trial(*args.trial)
-
-    table: dict[str, dict[str, float | None]] = {}
-    for measure in args.measures.split(","):
-        systems = [s for s in args.systems.split(",") if applies(s, measure)]
-        program = [sys.executable, os.path.abspath(__file__)]
-        table[measure] = compare(systems, measure, args.rounds, program)
-        if not args.json:
-            show(f"{measure}: {MEASURES[measure].__doc__}", table[measure])
-    if args.json:
-        print(json.dumps(table))
-
+RECOVERING = ["ray", "distributed", "parsl"]  # a killed worker breaks or hangs the others
+PEERS = ["concurrent", "multiprocessing", "loky", *RECOVERING]
+MEASURES = {
+    "round_trip": of("`round_trip`: one empty task, µs", round_trip, PEERS),
+    "submit": of("`submit`: empty tasks a second", submit, PEERS),
+    "map": of("`map`: empty items a second", map_, PEERS),
+    "uneven": of("`uneven`: time over the ideal", uneven, PEERS),
+    "payload": of("`payload`: 64 MiB there and back, ms", payload, PEERS),
+    "commands": of("`commands`: runs of `true` a second", commands, [*PEERS, "hyperqueue"]),
+    "cold_start": of("`cold_start`: to the first result, ms", cold_start, PEERS),
+    "memory": of("`memory`: idle, proportional MiB", memory, PEERS),
+    "recovery": of("`recovery` from a killed worker, ms", recovery, RECOVERING),
+    "context_call": Measure("`context_call`: on state in a worker, µs", context_call, ["ray"]),
+}
 
 if __name__ == "__main__":
-    main()
+    trials.main(MEASURES)
