@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Ray, atheris and conda-forge's PyTorch have no builds for a later one.
+PINNED := $(shell cat .python-version)
 VENV := .venv
 BIN := $(VENV)/bin
 LINT_VENV := .venv-lint
@@ -100,8 +102,10 @@ clean:
 	rm -rf .venv .venv-* dist
 
 $(VENVS:%=%/bin/python):
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Skerry needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Skerry needs Python 3.14 or later: try make PYTHON=python3.14")'
 	$(PYTHON) -m venv $(dir $(@D))
+
+$(BENCH_VENV)/bin/python: PYTHON = python$(PINNED)
 
 $(VENV)/.test: pyproject.toml | $(VENV)/bin/python
 $(LINT_VENV)/.lint: pyproject.toml | $(LINT_VENV)/bin/python
@@ -113,6 +117,6 @@ $(VENV)/.test $(LINT_VENV)/.lint $(BENCH_VENV)/.bench $(CLUSTERS_VENV)/.test-clu
 
 # From conda-forge, which has a build without CUDA.
 $(TORCH_VENV)/.torch: pyproject.toml
-	test -x $(@D)/bin/python || micromamba create -qy -p $(CURDIR)/$(@D) -c conda-forge python=3.11 pytorch-cpu numpy pip
+	test -x $(@D)/bin/python || micromamba create -qy -p $(CURDIR)/$(@D) -c conda-forge python=$(PINNED) pytorch-cpu numpy pip
 	$(@D)/bin/python -m pip install -q -e . pytest pytest-timeout
 	@touch $@

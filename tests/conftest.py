@@ -77,7 +77,7 @@ def output_of(python):
     def run(source, *args, **options):
         process = python(source, *args, **options)
         out, err = process.communicate(timeout=60)
-        assert (process.returncode, err) == (0, "")
+        assert (process.returncode, err) == (0, ""), err
         return out
 
     return run

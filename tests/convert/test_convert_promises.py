@@ -143,7 +143,7 @@ def test_an_unknown_file_exits_with_2_and_lists_the_formats(tmp_path):
         ("absent.json", None, "cannot be read"),
         ("a.yaml", b"", "it is empty"),
         ("a.json", b"// mine\n{}", "not valid JSON"),
-        ("a.json", b'{"id": "a",\n}', "line 2"),
+        ("a.json", b'{"id": "a",\n"b",}', "line 2"),
         ("a.png", b"\x89PNG\0\xff", "cannot be converted"),
         ("notes.txt", b"web: remember the milk", "not in a known format"),
         ("Procfile", b"web: a\nnonsense", "line 2 is not NAME: COMMAND"),

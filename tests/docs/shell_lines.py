@@ -7,7 +7,7 @@ import subprocess
 import tomllib
 
 from docs import manual
-from skerry.cli import parse
+from skerry.cli.arguments import parse
 
 
 def check_command(text):

@@ -1,5 +1,6 @@
 """A worker mirrors a script's globals and classes, so they behave as they do in one process."""
 
+import sys
 import textwrap
 
 import pytest
@@ -120,6 +121,38 @@ def test_the_standard_librarys_tools_work_on_a_scripts_code(check):
         assert run(lambda row: pickle.loads(pickle.dumps(row)).size, Row(None)) == 0
         assert run(typing.get_type_hints, Row) == typing.get_type_hints(Row)
         assert run(lambda: dataclasses.fields(Row)[0].default is dataclasses.MISSING)
+    """)
+
+
+def test_deferred_annotations_arrive_and_may_name_what_does_not_exist(check):
+    check("""
+        class Plain:
+            later: Later
+        class Later: pass
+        class Keys(typing.TypedDict):
+            size: int
+        @dataclasses.dataclass
+        class Row:
+            frame: pandas.DataFrame
+        def unwrap[T](row: Row, *, default: pandas.Series = 5) -> T: return row.frame or default
+        assert run(typing.get_type_hints, Plain) == {"later": Later}
+        assert run(typing.get_type_hints, Keys) == {"size": int}
+        assert (run(unwrap, Row(0)), run(lambda: Row(1))) == (5, Row(1))
+        assert run(lambda: unwrap.__annotations__["default"]) == "pandas.Series"
+        async def main(driver: pandas.Driver): return unwrap(Row(7))
+        assert skerry.submit(main).result() == 7
+    """)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="these are new in Python 3.15")
+def test_a_script_may_import_lazily_and_have_sentinels(check):
+    check("""
+        lazy import colorsys, xml.dom.minidom
+        lazy from fractions import Fraction
+        NOTHING = sentinel("NOTHING")
+        def work(given=NOTHING): return colorsys.ONE_THIRD, Fraction(1, 2), given is NOTHING, given
+        assert run(work) == run(work, NOTHING) == (1 / 3, 0.5, True, NOTHING)
+        assert run(lambda: xml.dom.minidom.parseString("<a/>").firstChild.tagName) == "a"
     """)
 
 

@@ -1,7 +1,5 @@
 """What happens in an app, for programs that react rather than wait. Use `match` on them."""
 
-from __future__ import annotations
-
 import asyncio
 import weakref
 from collections import deque

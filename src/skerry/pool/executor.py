@@ -67,7 +67,7 @@ class Pool(concurrent.futures.Executor):
                 "the second argument is mp_context", fix=f"write cluster={mp_context!r}"
             )
         least = None if min_workers is None else whole_number(min_workers, "min_workers")
-        most = max(usable_cpus(), least or 0) if max_workers is None else max_workers
+        most = max(os.process_cpu_count() or 1, least or 0) if max_workers is None else max_workers
         self._max_workers = whole_number(most, "max_workers", 1)  # libraries read this name
         if least is not None and least > most:
             raise UsageError(f"min_workers={least} is more than max_workers={most}")
@@ -188,8 +188,3 @@ class Pool(concurrent.futures.Executor):
         # Workers are out of Ctrl-C's reach, so it is passed on here.
         self.kill_workers() if isinstance(error, KeyboardInterrupt) else self.shutdown()
         return False
-
-
-def usable_cpus() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
@@ -17,6 +18,7 @@ UNWANTED = re.compile(r"tests?|idlelib|turtledemo|config-3.*|(site|dist)-package
 _UNWANTED_IN_CONDA = re.compile(
     r"lib/python\d|include/|(share/)?(man|doc|info)/|lib/(cmake|pkgconfig)/|.*\.a$"
 )
+_LIBRARY = re.compile(r"lib(?!python).*\.so[.\d]*")
 _LIBPYTHON = "libpy.so"  # short, since its path must fit where the usual name was
 
 
@@ -41,7 +43,7 @@ def collect() -> Contents:
         if has_glibc():
             contents.add(_LIBPYTHON, libpython)
             contents.edits |= dict.fromkeys(programs, partial(_link_beside, name))
-    for name in _conda_files():
+    for name in _conda_files() or _bundled_libraries():
         contents.add(name, f"{sys.base_prefix}/{name}")
     return contents
 
@@ -84,3 +86,18 @@ def _conda_files() -> list[str]:
             with open(entry, "rb") as file:
                 names += msgspec.json.decode(file.read(), type=_CondaPackage).files
     return [name for name in names if not _UNWANTED_IN_CONDA.match(name)]
+
+
+def _bundled_libraries() -> list[str]:
+    """Those in a relocatable Python's own `lib` that it and its extensions name, or they do."""
+    folder = f"{sys.base_prefix}/lib"
+    unnamed = {entry.name for entry in listing(folder) if _LIBRARY.fullmatch(entry.name)}
+    extensions = (entry.path for entry in listing(f"{STANDARD_LIBRARY}/lib-dynload"))
+    users, found = [sys.executable, *extensions], []
+    for path in users if unnamed else ():
+        if b"$ORIGIN" in (code := Path(path).read_bytes()):  # or it could not find the copies
+            names = unnamed & set(map(os.fsdecode, re.findall(rb"lib[\w.+-]+\.so[.\d]*(?=\0)", code)))
+            unnamed -= names
+            users += (f"{folder}/{name}" for name in names)
+            found += (f"lib/{name}" for name in names)
+    return sorted(found)

@@ -1,5 +1,6 @@
 """Proof that a value would pickle as it did before, which is far cheaper than pickling it."""
 
+import builtins
 import dataclasses
 import enum
 import functools
@@ -25,6 +26,9 @@ _BOUNDARY = (_NOTHING,)  # so that an item that moves to the next container show
 _dataclasses: Any = dataclasses
 _STEADY = PLAIN | {
     *reducers.MARKERS,
+    reducers.LAZY_IMPORT,
+    reducers.SENTINEL,
+    getattr(dataclasses, "_AutoDocstring", None),
     Shared,
     object,
     range,
@@ -42,6 +46,7 @@ _TRANSPARENT = {
     classmethod,
     staticmethod,
     property,
+    getattr(builtins, "frozendict", None),
     types.CellType,
     types.MappingProxyType,
     dataclasses.Field,
@@ -87,6 +92,7 @@ class Evidence:
         self.add(home.get(name))
 
     def add_attributes(self, cls: type) -> None:
+        self._added.add(id(vars(cls).get("__annotate_func__")))  # only its result is pickled
         self._add_mapping(vars(cls), 0)
 
     def add(self, value: Any, depth: int = 0) -> None:
@@ -120,6 +126,7 @@ class Evidence:
     def _add_function(self, function: types.FunctionType, depth: int) -> None:
         if travels_by_name(function):
             return
+        reducers.annotations_of(function)  # or pickling would add them, which looks like a change
         self._parts.append(function)
         self._add_mapping(vars(function), depth)
         if function.__kwdefaults__:

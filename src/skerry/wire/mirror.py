@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from skerry.model.errors import summarize
-from skerry.wire import names, received
+from skerry.wire import names, received, reducers
 from skerry.wire.evidence import Evidence
 from skerry.wire.names import Wants
 from skerry.wire.pickling import (
@@ -147,9 +147,9 @@ class Mirror:
         evidence, tracer, wants = Evidence(), _Tracer(), Wants()
         for key, home in members.items():
             if isinstance(key, int):
-                evidence.add_attributes(home)
                 wants |= names.own_name(home)
-                wants |= names.in_hints(home.__module__, vars(home).get("__annotations__"))
+                wants |= names.in_hints(home.__module__, reducers.annotations_of(home))
+                evidence.add_attributes(home)
             else:
                 evidence.add_global(home, key[1])
         evidence.seal()

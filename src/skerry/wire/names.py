@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from cloudpickle import list_registry_pickle_by_value
 
 from skerry.wire.received import SCRIPTS, Key
+from skerry.wire.reducers import annotations_of
 
 # For each key, the namespace that has the name, or the class.
 Wants: TypeAlias = dict[Key, Any]
@@ -51,7 +52,7 @@ def own_name(value: Any) -> Wants:
 
 def used_by(function: FunctionType, module: str) -> Wants:
     keys: list[Key] = [(module, name) for name in globals_in(function.__code__)]
-    return dict.fromkeys(keys, function.__globals__) | in_hints(module, function.__annotations__)
+    return dict.fromkeys(keys, function.__globals__) | in_hints(module, annotations_of(function))
 
 
 def in_hints(module: str, annotations: object) -> Wants:

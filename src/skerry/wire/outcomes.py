@@ -6,15 +6,13 @@ import pickle
 import traceback
 from typing import Any
 
-import cloudpickle
-
 from skerry.model.errors import AppError, RemoteTraceback, SerializationError, summarize
 from skerry.wire import names, reducers
 
 FORMAT = 1
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(reducers.Pickler):
     def reducer_override(self, value: Any) -> Any:
         reduced = reducers.reduce(value)
         return super().reducer_override(value) if reduced is NotImplemented else reduced

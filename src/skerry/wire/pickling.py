@@ -12,8 +12,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Final, Generic, TypeAlias, TypeVar
 
-import cloudpickle
-
 from skerry.wire import names, received, reducers
 from skerry.wire.frames import LARGE_BYTES, Bytes, allocate
 from skerry.wire.names import Wants
@@ -61,7 +59,7 @@ class Deferred:
         return self._call
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(reducers.Pickler):
     def __init__(self, *, in_band: bool = False) -> None:
         self._parts: list[bytes] = []
         self._buffers: list[Bytes] = []
@@ -164,7 +162,7 @@ class TaskPickler(_Pickler):
 
 
 _ROUTINES: Final = (types.FunctionType, reducers.CACHED)
-_asker = cloudpickle.Pickler(types.SimpleNamespace(write=len))
+_asker = reducers.Pickler(types.SimpleNamespace(write=len))
 # A bare class is made once in each worker, so it stays the same class whatever is set on it.
 _skeletons = weakref.WeakKeyDictionary[type, Shared[type]]()
 

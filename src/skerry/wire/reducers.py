@@ -1,23 +1,81 @@
 """How to pickle the parts of the standard library that cloudpickle refuses or spoils."""
 
+import builtins
+import contextlib
 import dataclasses
 import functools
 import marshal
 import sys
+import types
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, Final
+
+import cloudpickle
 
 from skerry.wire.received import SCRIPTS
 
 CACHED: Final[type] = type(functools.cache(abs))
 _DISPATCHER_CODE: Final = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 
+# Python 3.15 has these.
+LAZY_IMPORT: Final[Any] = getattr(types, "LazyImportType", None)
+SENTINEL: Final[Any] = getattr(builtins, "sentinel", None)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Cloudpickle drops a class's deferred annotations, and fails on a function's unknown names."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if LAZY_IMPORT and type(value) is FunctionType:
+            _finish_lazy_imports(value)
+        try:
+            reduced = super().reducer_override(value)
+        except Exception:
+            if type(value) is not FunctionType:
+                raise
+            return super().reducer_override(_with_annotations(value, annotations_of(value)))
+        if reduced is not NotImplemented and len(reduced) == 6 and type(value) is not FunctionType:
+            reduced[2][0].pop("__annotations_cache__", None)
+            if annotations := annotations_of(value):
+                reduced[2][0]["__annotations__"] = annotations
+        return reduced
+
+
+def _finish_lazy_imports(function: FunctionType) -> None:
+    """Cloudpickle makes a worker import only those submodules that the caller has."""
+    used = set(function.__code__.co_names)
+    for name in [name for name in vars(sys)["lazy_modules"] if used.issuperset(name.split("."))]:
+        with contextlib.suppress(Exception):  # the task will say why, if it gets there
+            eval(name, function.__globals__)
+
+
+def annotations_of(value: type | FunctionType) -> dict[str, Any]:
+    """As text, if they name what only a type checker knows."""
+    try:
+        return value.__annotations__
+    except Exception:
+        import annotationlib
+
+        return annotationlib.get_annotations(value, format=annotationlib.Format.STRING)
+
+
+def _with_annotations(function: FunctionType, annotations: dict[str, Any]) -> FunctionType:
+    parts = function.__defaults__, function.__closure__, function.__kwdefaults__
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__, *parts)
+    for name in "__module__", "__qualname__", "__doc__", "__dict__":
+        setattr(twin, name, getattr(function, name))
+    twin.__annotations__ = annotations
+    return twin
+
 
 def reduce(value: Any) -> Any:
     kind = type(value)
     if reducer := _REDUCERS.get(kind):
         return reducer(value)
+    if kind.__name__ == "ForwardRef" and kind.__module__ == "annotationlib":
+        # It may hold all the globals of its module.
+        return functools.partial(kind, module=value.__forward_module__), (value.__forward_arg__,)
     managers = sys.modules.get("multiprocessing.managers")
     if managers and issubclass(kind, managers.BaseProxy):
         rebuild, (*arguments, options) = value.__reduce__()
@@ -60,9 +118,21 @@ def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _reduce_cached_property(value: Any) -> Any:
-    """Before Python 3.12 it holds a lock."""
-    return functools.cached_property, (value.func,), {"attrname": value.attrname}
+def _reduce_sentinel(value: Any) -> Any:
+    return (_sentinel, (value.__name__, value.__module__)) if value.__module__ in SCRIPTS else NotImplemented
+
+
+@functools.cache
+def _sentinel(name: str, module: str) -> object:
+    """The script's own in the caller, and in a worker one that stands for it."""
+    if type(found := getattr(sys.modules.get(module), name, None)) is not SENTINEL:
+        found = SENTINEL(name)
+        found.__module__ = module
+    return found
+
+
+def _itself(value: object) -> object:
+    return value
 
 
 def _dataclass_marker(name: str) -> object:
@@ -77,10 +147,12 @@ def _marker_reducer(name: str) -> Callable[[Any], Any]:
 MARKERS: Final = {
     type(getattr(dataclasses, name)): _marker_reducer(name)
     for name in ("MISSING", "KW_ONLY", "_HAS_DEFAULT_FACTORY")
+    if type(getattr(dataclasses, name)) is not SENTINEL
 }
 _REDUCERS: Final[dict[type, Callable[[Any], Any]]] = {
     CodeType: _reduce_code,
     CACHED: _reduce_cached,
-    functools.cached_property: _reduce_cached_property,
+    SENTINEL: _reduce_sentinel,
+    LAZY_IMPORT: lambda lazy: (_itself, (lazy.resolve(),)),
     **MARKERS,
 }
