@@ -106,7 +106,7 @@ def million(*, done: int) -> None:
 def peak_mib(pid: int) -> float:
     try:
         return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    except (OSError, IndexError):  # a command, which has ended
+    except OSError, IndexError:  # a command, which has ended
         return 0
 
 

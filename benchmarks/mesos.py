@@ -107,7 +107,7 @@ HEARTBEAT = chunk("HEARTBEAT")
 class Link(asyncio.Protocol):
     """It answers without parsing JSON, so as to leave the machine to the client."""
 
-    def __init__(self, master: "Master") -> None:
+    def __init__(self, master: Master) -> None:
         self.master, self.parser = master, httptools.HttpRequestParser(self)
         self.body, self.unanswered = b"", 0
 

@@ -1,5 +1,7 @@
 """The references are what tools/make-reference writes, and it leaves nothing out."""
 
+import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -45,3 +47,12 @@ def test_every_key_has_a_row_and_is_explained():
         keys = [field.name for field in msgspec.structs.fields(getattr(types, name))]
         assert rows[name] == keys
         assert {*keys} <= {*explained}
+
+
+@pytest.mark.parametrize("name", ["skerry", "skerry.data", "skerry.mesos", "skerry.yarn"])
+def test_every_public_signature_can_be_inspected(name):
+    module = importlib.import_module(name)
+    values = [getattr(module, each) for each in dir(module)]
+    members = [member for each in filter(inspect.isclass, values) for member in vars(each).items()]
+    values += [value for key, value in members if key == "__init__" or not key.startswith("_")]
+    assert [inspect.signature(each) for each in values if inspect.isfunction(each)]

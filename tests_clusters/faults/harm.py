@@ -79,7 +79,7 @@ class Harm:
         else:
             try:
                 self._signal(how, self._find(whom, mark, driver))
-            except (psutil.NoSuchProcess, LookupError):
+            except psutil.NoSuchProcess, LookupError:
                 return None
         self.done.append(kind)
         return kind
@@ -124,7 +124,7 @@ class Harm:
     def _driver(self, app):
         try:
             return app if isinstance(app, psutil.Process) else psutil.Process(driver_pid(app) or -1)
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             raise LookupError from None
 
     def _parent(self, process):

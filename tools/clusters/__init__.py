@@ -222,6 +222,6 @@ class Site:
                     self.actions[action](*arguments)
                 except Failure as failure:
                     link.sendall(str(failure).encode())
-                except (KeyError, TypeError, ValueError):
+                except KeyError, TypeError, ValueError:
                     usage = f"cluster {'|'.join(self.actions)} [{'|'.join(self.daemons)}]"
                     link.sendall(f"usage: {usage}".encode())

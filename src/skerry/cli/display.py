@@ -142,7 +142,7 @@ def _ports(instance: InstanceStatus) -> str:
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [[_one_line(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [list(map(str.ljust, row, widths)) for row in cells]
+    lines = [list(map(str.ljust, row, widths, strict=True)) for row in cells]
     if is_terminal(sys.stdout) and (key := {"STATE", "ACTION"}.intersection(header)):
         column = header.index(key.pop())
         for line, row in zip(lines[1:], cells[1:], strict=True):

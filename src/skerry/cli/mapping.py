@@ -11,7 +11,6 @@ from skerry.batch.running import Batch
 from skerry.batch.starting import start_batch
 from skerry.model.errors import UsageError
 from skerry.model.resources import parse_memory, positive_number, whole_number
-from skerry.pool.executor import usable_cpus
 from skerry.spec.roles import check_name
 
 _PATIENCE_SECONDS = 2.0
@@ -23,7 +22,7 @@ def run_map(options: Namespace, timeout_seconds: float | None) -> None:
     if os.path.isfile(options.name) and options.file is None and "." in options.name:
         fix = f"write `skerry map NAME {options.name}`"
         raise UsageError("a batch needs a name, by which its journal is found", fix=fix)
-    workers = usable_cpus() if options.workers is None else options.workers
+    workers = (os.process_cpu_count() or 1) if options.workers is None else options.workers
     batch = Batch(
         name=check_name(options.name, "NAME"),
         folder=os.getcwdb(),

@@ -81,7 +81,7 @@ class App:
         answer = self._contact.query(detailed=detailed, vitals=vitals)
         return answer or self.recorded_status(detailed=detailed, answering=False)
 
-    def statuses(self, *, vitals: bool = False) -> Generator[Status, None, None]:
+    def statuses(self, *, vitals: bool = False) -> Generator[Status]:
         """A fresh `status` each time that it is advanced, over a link that it keeps open."""
         with contextlib.closing(self._contact.queries(orders.Query(vitals=vitals))) as answers:
             for answer in answers:

@@ -51,7 +51,7 @@ class Contact:
         with contextlib.closing(self.queries(orders.Query(detailed, vitals))) as answers:
             return next(answers)
 
-    def queries(self, query: orders.Query) -> Generator[Status | None, None, None]:
+    def queries(self, query: orders.Query) -> Generator[Status | None]:
         """As `query`, each time that it is advanced, over one link for as long as that lasts."""
         with contextlib.closing(Caller(self._site)) as caller:
             while True:

@@ -23,5 +23,5 @@ def as_events(pieces: Iterable[tuple[str, bytes]]) -> Iterator[Event]:
                     fix="upgrade Skerry",
                 )
             yield msgspec.json.decode(line.text, type=Event)
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             continue  # cut short by a full disk, which must not hide the rest

@@ -58,8 +58,8 @@ def claimed(site: Site, patience_seconds: float = _GLANCE_SECONDS) -> Iterator[L
 
 
 def compile_spec(
-    loaded: "Loaded", site: Site, cluster: Cluster, restart: Restart, *, write: bool
-) -> "Deployment":
+    loaded: Loaded, site: Site, cluster: Cluster, restart: Restart, *, write: bool
+) -> Deployment:
     """With `write`, its secrets and files are put in the store."""
     stored = site.store.read("salt")
     salt = stored or os.urandom(32)
@@ -111,9 +111,7 @@ def begin(ledger: Ledger, record: Record, site: Site, cluster: Cluster, *, attac
 
 
 @contextlib.contextmanager
-def launching(
-    loaded: "Loaded", cluster: Cluster, *, attached: bool
-) -> Iterator[tuple[Site, Record]]:
+def launching(loaded: Loaded, cluster: Cluster, *, attached: bool) -> Iterator[tuple[Site, Record]]:
     """Record a new run of a spec. The caller starts its driver, within the claim."""
     site, restart = cluster.site(loaded.spec.name), default_restart(attached=attached)
     if Ledger(site.store).record is None:  # so that a bad spec leaves no folder behind

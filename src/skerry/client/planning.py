@@ -90,7 +90,7 @@ def _lines(path: str, old: Any, new: Any) -> Iterator[str]:
     elif old != new:
         texts = [_text(path, value) for value in (old, new)]
         is_long = max(map(len, texts)) > _SHOWN_CHARACTERS
-        alike = sum(takewhile(bool, map(str.__eq__, *texts)))
+        alike = sum(takewhile(bool, map(str.__eq__, *texts, strict=False)))
         first = max(alike - _SHOWN_CHARACTERS // 4, 0) * is_long
         yield f"{path}: {_excerpt(texts[0], first)} -> {_excerpt(texts[1], first)}"
 

@@ -13,7 +13,7 @@ KINDS = ("local", "yarn", "mesos", "kubernetes", "slurm")
 
 
 def resolve(
-    cluster: "str | Cluster | None", environment: str | None = None, files: Sequence[str] = ()
+    cluster: str | Cluster | None, environment: str | None = None, files: Sequence[str] = ()
 ) -> Cluster:
     """The cluster that the caller named, or else `SKERRY_CLUSTER`, the configured one, or local."""
     if environment is not None or files:

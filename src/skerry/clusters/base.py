@@ -116,18 +116,18 @@ class Site(abc.ABC):
         """The sole right to start a driver, or False while there is one."""
 
     @abc.abstractmethod
-    def stage_code(self, cluster: "Cluster", modules_from: str | None) -> None:
+    def stage_code(self, cluster: Cluster, modules_from: str | None) -> None:
         """Put the caller's code where the app's next containers will find it."""
 
     @abc.abstractmethod
-    def submit(self, record: "Record") -> None:
+    def submit(self, record: Record) -> None:
         """Within a claim: start a detached driver, which is started again if it dies."""
 
     @abc.abstractmethod
     def has_driver(self) -> bool:
         """Whether a driver is running or will be without anyone's help."""
 
-    def dial(self, driver: "DriverInfo", transport: Transport, timeout: float) -> Link:
+    def dial(self, driver: DriverInfo, transport: Transport, timeout: float) -> Link:
         return transport.connect(driver.address, timeout)
 
     @abc.abstractmethod
@@ -156,7 +156,7 @@ class Site(abc.ABC):
     def log_names(self) -> list[str]: ...
 
     @abc.abstractmethod
-    def destroy(self, record: "Record") -> None:
+    def destroy(self, record: Record) -> None:
         """Delete the record, the logs and the data."""
 
     # For its driver.

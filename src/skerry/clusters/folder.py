@@ -59,7 +59,7 @@ class FolderSite(Site):
             for reader in readers.values():
                 reader.close()
 
-    def destroy(self, record: "Record") -> None:
+    def destroy(self, record: Record) -> None:
         # The record goes last, so that a destroy that is interrupted can be given again.
         self.store.prune("", {os.path.basename(self.store.location), *self._locks}, math.inf)
         remove_tree(self.folder)

@@ -6,7 +6,6 @@ A revision of a role keeps the code that it first ran with, so that a rollback b
 import logging
 import math
 import time
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -14,14 +13,12 @@ from skerry.model.errors import AppError
 from skerry.store import Store
 from skerry.store.record import Ledger
 
-S = TypeVar("S")
-
 DRIVER = "driver"  # stands for a revision: the manager restarts a driver as it was submitted
 _LATEST = "shipment.json"
 _TRUSTED_SECONDS = 1.0  # so that many launches share one read
 
 
-class Shipments(Generic[S]):
+class Shipments[S]:
     """A shipment is a cluster's own description of staged code."""
 
     def __init__(self, store: Store, kind: type[S]) -> None:

@@ -1,7 +1,5 @@
 """What the fleet decides. Each is safe to carry out twice, and only once the state is recorded."""
 
-from typing import TypeAlias
-
 from msgspec import Struct
 
 from skerry.model.exits import Exit
@@ -101,7 +99,5 @@ class Vacated(Struct, frozen=True):
     unlaunchable: str = ""  # set, as the fix to suggest, when it could not be started
 
 
-Notice: TypeAlias = Delayed | Running | Vacated
-Effect: TypeAlias = (
-    Request | Launch | Release | Survey | Summon | Prepare | Start | Stop | Drain | Notice
-)
+type Notice = Delayed | Running | Vacated
+type Effect = Request | Launch | Release | Survey | Summon | Prepare | Start | Stop | Drain | Notice

@@ -1,6 +1,6 @@
 """What the fleet is told: by the app, by its cluster and by its supervisors."""
 
-from typing import Self, TypeAlias
+from typing import Self
 
 from msgspec import Struct
 
@@ -144,9 +144,9 @@ class Reported(Struct, frozen=True):
     fact: Prepared | Alive | Ended
 
 
-ClusterFact: TypeAlias = Waiting | Refused | Granted | Expiring | Ended | Surveyed
-ContainerFact: TypeAlias = Waiting | Refused | Expiring | Drained | Ended | Prepared | Alive
-Fact: TypeAlias = (
+type ClusterFact = Waiting | Refused | Granted | Expiring | Ended | Surveyed
+type ContainerFact = Waiting | Refused | Expiring | Drained | Ended | Prepared | Alive
+type Fact = (
     (Defined | Dismissed | Planned | Flexed | Ending | Resumed | Tick)
     | (Connected | Incompatible | Silent | Reported)
     | ClusterFact

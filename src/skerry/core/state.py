@@ -1,7 +1,7 @@
 """All that the fleet must remember. It is stored as it stands, so a change needs a migration."""
 
 import enum
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from skerry.model.exits import Exit
 from skerry.model.roles import Address, Grant, Plan, Role
 from skerry.model.status import AppState, Happening
 
-Preference: TypeAlias = Literal["home", "healthy", "peers", "apart"]
+type Preference = Literal["home", "healthy", "peers", "apart"]
 
 
 class Phase(enum.IntEnum):

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from skerry.core.effects import Effect
 from skerry.core.state import Container, GroupState, Instance, Phase, State
@@ -13,7 +13,7 @@ from skerry.model.roles import Address, Ask, Role
 from skerry.model.status import Happening
 
 # What to look at again: an instance, a whole role (index -1) or the app (no role).
-Subject: TypeAlias = tuple[str, int]
+type Subject = tuple[str, int]
 APP: Subject = ("", -1)
 _HISTORY = 12
 

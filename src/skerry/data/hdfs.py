@@ -41,7 +41,7 @@ class HdfsFiles(AbstractFileSystem):  # type: ignore[misc]
             found = [_describe(f"{path.rstrip('/')}/{each.name}", each) for each in entries]
         return found if detail else [each["name"] for each in found]
 
-    def blocks(self, path: str) -> "list[yarn.Block]":
+    def blocks(self, path: str) -> list[yarn.Block]:
         return list(self._run(self._hdfs.blocks(path)))
 
     def cat_file(self, path: str, start: int = 0, end: int | None = None, **_: object) -> bytes:

@@ -2,12 +2,12 @@
 
 import codecs
 from collections.abc import Iterator
-from typing import IO, Any, Literal, NamedTuple, TypeAlias
+from typing import IO, Any, Literal, NamedTuple
 
 from skerry.data.places import codec_of, locate
 from skerry.model.errors import SkerryError, UsageError, summarize
 
-Unit: TypeAlias = Literal["lines", "files", "row_groups"]
+type Unit = Literal["lines", "files", "row_groups"]
 
 _BLOCK_BYTES = 1 << 20
 

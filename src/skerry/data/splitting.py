@@ -16,8 +16,10 @@ from skerry.model.resources import whole_number
 def split(source: Location | Iterable[Location], count: int, by: Unit = "lines") -> list[Split]:
     """Exactly `count` splits of the files that these paths, folders or globs name."""
     whole_number(count, "count", 1)
-    if by not in get_args(Unit):
-        raise UsageError(f"files cannot be split by {by!r}", fix=suggest(by, get_args(Unit)))
+    if by not in get_args(Unit.__value__):
+        raise UsageError(
+            f"files cannot be split by {by!r}", fix=suggest(by, get_args(Unit.__value__))
+        )
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     found = (piece for each in sources for piece in _find(each))
     once = {p.url if "://" in p.url else os.path.realpath(p.url): p for p in found}

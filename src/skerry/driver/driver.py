@@ -5,7 +5,7 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from msgspec import json, structs
 
@@ -27,8 +27,6 @@ from skerry.model.status import Tasks
 from skerry.store import Store
 from skerry.wire.functions import Functions
 from skerry.wire.pickling import Shared, dumps
-
-T = TypeVar("T")
 
 _SLOW_CLOSE_SECONDS = 5.0
 _NEAR_SECONDS = 3.0
@@ -195,7 +193,7 @@ class Driver(Handle):
             retries=retries, prefetch=True, tasks_per_worker=tasks_per_worker, setup=setup
         )
 
-    def put(self, value: T) -> Shared[T]:
+    def put[T](self, value: T) -> Shared[T]:
         """A handle to `value` as it is now. It goes to each worker once, as the value."""
         try:
             return Shared(dumps(value))

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Coroutine
-from typing import Any, NoReturn, Self, TypeVar, overload
+from typing import Any, NoReturn, Self, overload
 
 from skerry.core import effects
 from skerry.driver import events
@@ -27,8 +27,6 @@ from skerry.wire.functions import name_of
 from skerry.wire.outcomes import digest
 from skerry.wire.pickling import Pickled, Shared
 
-T = TypeVar("T")
-
 COLUMNS = "evaluator", "state", "host", "pid", "size", "why"
 
 _context_numbers = itertools.count(1)
@@ -40,7 +38,7 @@ class Evaluator(Handle):
     With `replace=True` the handle stays the same when its container is replaced.
     """
 
-    def __init__(self, tenant: WorkerTenant, request: "Request") -> None:
+    def __init__(self, tenant: WorkerTenant, request: Request) -> None:
         self.name = f"{tenant.around.role}.{tenant.index}"
         self.index = tenant.index
         self._tenant, self._request = tenant, request
@@ -123,24 +121,24 @@ class Evaluator(Handle):
         return None if line.load else line.last_ticket
 
     @overload
-    def run(
+    def run[T](
         self, function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **kwargs: Any
     ) -> Task[T]: ...
     @overload
-    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]: ...
+    def run[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]: ...
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
         """Call `function(*args, **kwargs)` in the worker. It may be async."""
         return self._run(None, function, args, kwargs)
 
     def context(
         self, factory: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> "asyncio.Future[Context]":
+    ) -> asyncio.Future[Context]:
         """Keep `factory(*args, **kwargs)` in the worker. A context manager is entered first."""
         return Context(self, None)._open(factory, args, kwargs)
 
     def keep(
         self, factory: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> "asyncio.Future[Context]":
+    ) -> asyncio.Future[Context]:
         """As `context`, unless an earlier attempt kept the same call's here: then it is that."""
         outlives = self._tenant.around.program.epoch
         return Context(self, None)._open(
@@ -183,7 +181,7 @@ class Evaluator(Handle):
 
     def _run(
         self,
-        context: "Context | None",
+        context: Context | None,
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
@@ -242,7 +240,7 @@ def card_of(title: str, facts: dict[str, object], evaluators: list[Evaluator]) -
 class Context(Handle):
     """State in a worker. It is passed as the first argument to what runs on it."""
 
-    def __init__(self, evaluator: Evaluator, parent: "Context | None") -> None:
+    def __init__(self, evaluator: Evaluator, parent: Context | None) -> None:
         self.evaluator, self.parent = evaluator, parent
         self.name = ""
         self.survived = False  # its state is as an earlier attempt's tasks left it
@@ -256,11 +254,11 @@ class Context(Handle):
         return f"<Context {self.name} on {self.evaluator.name}>"
 
     @overload
-    def run(
+    def run[T](
         self, function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **kwargs: Any
     ) -> Task[T]: ...
     @overload
-    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]: ...
+    def run[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]: ...
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
         """Call `function(state, *args, **kwargs)` in the worker. It may be async."""
         self._check_open()
@@ -268,7 +266,7 @@ class Context(Handle):
 
     def context(
         self, factory: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> "asyncio.Future[Context]":
+    ) -> asyncio.Future[Context]:
         """Stack `factory(state, *args, **kwargs)` on this context."""
         self._check_open()
         return Context(self.evaluator, self)._open(factory, args, kwargs)
@@ -293,7 +291,7 @@ class Context(Handle):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         kept_as: str = "",
-    ) -> "asyncio.Future[Context]":
+    ) -> asyncio.Future[Context]:
         self.evaluator._check_usable()
         self.name = name_of(factory)
         queue = self.evaluator._tenant.queue
@@ -308,7 +306,7 @@ class Context(Handle):
             queue.add(self._opening)
         return opened
 
-    def _close(self) -> "asyncio.Future[Any]":
+    def _close(self) -> asyncio.Future[Any]:
         if self._closed is None:
             queue = self.evaluator._tenant.queue
             children = [child._close() for child in reversed(self._children)]
@@ -335,7 +333,7 @@ class _Opening(Call):
     def __init__(
         self,
         handle: Context,
-        opened: "asyncio.Future[Context]",
+        opened: asyncio.Future[Context],
         factory: Shared[Any],
         arguments: Pickled,
     ) -> None:
@@ -379,7 +377,7 @@ class _Opening(Call):
                 handle._error.__cause__ = cause
             handle._publish(events.ContextFailed(handle, handle._error))
 
-    def _abandon_if_cancelled(self, opened: "asyncio.Future[Context]") -> None:
+    def _abandon_if_cancelled(self, opened: asyncio.Future[Context]) -> None:
         if opened.cancelled():
             tenant = self.handle.evaluator._tenant
             if tenant.line and self in tenant.line.flying:
@@ -390,7 +388,7 @@ class _Opening(Call):
 class _Closing(Call):
     kind = frames.CLOSE
 
-    def __init__(self, handle: Context, closed: "asyncio.Future[None]") -> None:
+    def __init__(self, handle: Context, closed: asyncio.Future[None]) -> None:
         super().__init__(handle._opening.function, (b"", (), (), {}))
         self.handle, self.closed, self.context = handle, closed, handle._number
 

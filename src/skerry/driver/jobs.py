@@ -26,7 +26,7 @@ class Job(Work):
         """Whether it may be sent again, if the worker that has it is lost."""
         return True
 
-    def encode(self, line: "Line") -> list[Bytes]:
+    def encode(self, line: Line) -> list[Bytes]:
         raise NotImplementedError
 
     def succeed(self, value: Any) -> None:
@@ -84,7 +84,7 @@ class Call(Job):
             self, 1, len(self.body) + (sum(map(len, self.buffers)) if self.buffers else 0)
         )
 
-    def encode(self, line: "Line") -> list[Bytes]:
+    def encode(self, line: Line) -> list[Bytes]:
         number = self.function.number
         return frames.encode(self.kind, self.ticket, number, self.context, self.body, self.buffers)
 

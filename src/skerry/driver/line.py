@@ -18,9 +18,9 @@ from skerry.wire.pickling import Shared
 class Owner(Protocol):
     """What a line needs done on the event loop."""
 
-    def recall(self, line: "Line", ticket: int) -> None: ...
-    def line_spent(self, line: "Line") -> None: ...
-    def line_broken(self, line: "Line") -> None: ...
+    def recall(self, line: Line, ticket: int) -> None: ...
+    def line_spent(self, line: Line) -> None: ...
+    def line_broken(self, line: Line) -> None: ...
 
 
 class Line(Lane):
@@ -32,7 +32,7 @@ class Line(Lane):
         host: str,
         owner: Owner,
         board: Switchboard,
-        serve: Callable[["Line"], None],
+        serve: Callable[[Line], None],
         allowance: int | None,
     ) -> None:
         super().__init__(allowance)

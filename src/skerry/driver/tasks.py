@@ -4,7 +4,7 @@ import asyncio
 import reprlib
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from skerry.driver import events
 from skerry.driver.jobs import Call, Handle, Unloadable
@@ -25,12 +25,11 @@ from skerry.wire.pickling import Pickled, Shared, dumps_arguments
 if TYPE_CHECKING:
     from skerry.driver.handles import Context, Evaluator
 
-T = TypeVar("T")
 
 MAX_KEPT_AFTER_EVENTS = 100  # messages, for a `receive` that has not been called and may never be
 
 
-class Task(Handle, asyncio.Future[T]):
+class Task[T](Handle, asyncio.Future[T]):
     """Await it for the task's result. It is a future, so `gather` and `wait` take it."""
 
     def __init__(self, name: str, evaluator: "Evaluator", context: "Context | None") -> None:

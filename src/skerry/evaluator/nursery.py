@@ -52,7 +52,7 @@ class Nursery:
         reactor.after(_RECHECK_SECONDS, lambda: self.families)
 
     @functools.cached_property
-    def families(self) -> "Families":
+    def families(self) -> Families:
         from skerry.processes.trees import Families
 
         return Families()

@@ -107,7 +107,7 @@ class Supervisor:
             child.watch_output()
 
     @functools.cached_property
-    def _meter(self) -> "Meter":
+    def _meter(self) -> Meter:
         from skerry.evaluator.meter import Meter
 
         return Meter(self._children, self._nursery, self._uplink.send)

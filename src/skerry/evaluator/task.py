@@ -15,18 +15,18 @@ from skerry.wire.pickling import dumps_reply
 if TYPE_CHECKING:
     from skerry.evaluator.channel import Channel
 
-_worker: "tuple[Channel, str, bool] | None" = None
-_latest: "CurrentTask | None" = None
+_worker: tuple[Channel, str, bool] | None = None
+_latest: CurrentTask | None = None
 # Simulated tasks share one process, so each has its own.
 SIMULATED: ContextVar[Any] = ContextVar("simulated task", default=None)
 
 
-def enter_worker(channel: "Channel", host: str, *, pooled: bool) -> None:
+def enter_worker(channel: Channel, host: str, *, pooled: bool) -> None:
     global _worker
     _worker = channel, host, pooled
 
 
-def current_task() -> "CurrentTask":
+def current_task() -> CurrentTask:
     """The task that is running in this worker."""
     global _latest
     if simulated := SIMULATED.get():

@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from skerry.groups.member import Member
 from skerry.groups.restarts import LOSSES, Restarts
@@ -14,13 +14,12 @@ from skerry.wire.addresses import interface_with
 if TYPE_CHECKING:
     from skerry.driver import Driver
 
-T = TypeVar("T")
 
 # PyTorch may report a death before the cluster does, and then it looks like the task's own error.
 _GRACE_SECONDS = 5.0
 
 
-async def run_gang(
+async def run_gang[T](
     driver: "Driver",
     function: Callable[..., T],
     /,
@@ -52,7 +51,7 @@ async def run_gang(
             await asyncio.gather(*(each.close() for each in evaluators))
 
 
-def _enter(
+def _enter[T](
     member: Member,
     places: list[tuple[str, str]],
     restarts: int,

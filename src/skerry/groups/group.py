@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from skerry.driver import Context, Evaluator, Task
 from skerry.groups.joining import Contact, Invitation
@@ -14,8 +14,6 @@ from skerry.model.errors import EvaluatorLost, MemberLost, TaskEnded, UsageError
 from skerry.model.resources import positive_number
 from skerry.wire.functions import name_of
 from skerry.wire.keys import make_group_identity
-
-T = TypeVar("T")
 
 
 class Group:
@@ -43,7 +41,7 @@ class Group:
     def __repr__(self) -> str:
         return f"<Group {self.name} of {len(self.members)}>"
 
-    async def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
+    async def run[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
         """Call `function(member, state, *args, **kwargs)` on all, and give the results by rank.
 
         An evaluator has no `state` to pass. If any member fails, this raises the first cause.
@@ -76,7 +74,9 @@ class Group:
             raise min(failures, key=_remoteness).with_traceback(None)  # the worker's is its cause
         return [task.result() for task in tasks]
 
-    def _note_end(self, task: Task[T], tasks: list[Task[T]], failures: list[BaseException]) -> None:
+    def _note_end[T](
+        self, task: Task[T], tasks: list[Task[T]], failures: list[BaseException]
+    ) -> None:
         error = TaskEnded("its task was cancelled") if task.cancelled() else task.exception()
         if error is None:
             return

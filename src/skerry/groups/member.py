@@ -5,7 +5,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from skerry.groups import arrays
 from skerry.groups.joining import Invitation, join
@@ -13,7 +13,6 @@ from skerry.groups.mesh import Mesh
 from skerry.groups.parcels import Parcel, exchange, spread
 from skerry.model.errors import UsageError
 
-T = TypeVar("T")
 Op = Callable[[Any, Any], Any]
 
 
@@ -40,19 +39,19 @@ class Member:
         self._mesh.begin(f"broadcast(root={self._checked(root, 'root')})")
         return spread(self._mesh, value, root)
 
-    def scatter(self, values: Sequence[T] = (), *, root: int = 0) -> T:
+    def scatter[T](self, values: Sequence[T] = (), *, root: int = 0) -> T:
         """The root gives one value for each member, and each gets its own."""
         self._mesh.begin(f"scatter(root={self._checked(root, 'root')})")
         sending = self.rank == root
         arrived = exchange(self._mesh, self._one_each(values, "scatter") if sending else ())
         return values[root] if sending else arrived[root]
 
-    def gather(self, value: T, *, root: int = 0) -> list[T] | None:
+    def gather[T](self, value: T, *, root: int = 0) -> list[T] | None:
         """All the values in order of rank, on the root. The others get None."""
         self._mesh.begin(f"gather(root={self._checked(root, 'root')})")
         return self._collect(value, root)
 
-    def all_gather(self, value: T) -> list[T]:
+    def all_gather[T](self, value: T) -> list[T]:
         """All the values in order of rank, on every member."""
         self._mesh.begin("all_gather()")
         return self._in_order(exchange(self._mesh, [(value, self._mesh.others)]), value)
@@ -91,7 +90,7 @@ class Member:
         self._mesh.begin(opening + _describe(op, arrays.layout(value)) + " in pieces" * bool(ufunc))
         return ufunc
 
-    def _collect(self, value: T, root: int) -> list[T] | None:
+    def _collect[T](self, value: T, root: int) -> list[T] | None:
         if self.rank == root:
             return self._in_order(exchange(self._mesh, ()), value)
         exchange(self._mesh, [(value, [root])])
@@ -107,11 +106,11 @@ class Member:
         values = self._collect(value, root)
         return values and self._combined(op, values)
 
-    def _in_order(self, arrived: dict[int, T], own: T) -> list[T]:
+    def _in_order[T](self, arrived: dict[int, T], own: T) -> list[T]:
         arrived[self.rank] = own
         return [arrived[rank] for rank in range(self.size)]
 
-    def _one_each(self, values: Sequence[T], call: str) -> list[Parcel]:
+    def _one_each[T](self, values: Sequence[T], call: str) -> list[Parcel]:
         if len(values) != self.size:
             raise UsageError(
                 f"rank {self.rank} gave {call} {len(values)} values for {self.size} members",
@@ -134,7 +133,7 @@ def _describe(op: Op, layout: str) -> str:
     return f"op={getattr(op, '__name__', type(op).__name__)}){layout and ' of '}{layout}"
 
 
-def take_part(
+def take_part[T](
     *state: Any,
     invitation: Invitation,
     rank: int,

@@ -28,7 +28,7 @@ _LOOPBACK = "127.0.0.1"
 _DIAL_SECONDS = 15.0
 _MOST_FALSE_STARTS = 3
 _log = logging.getLogger("skerry")
-_open: weakref.WeakSet["SkerryCluster"] = weakref.WeakSet()
+_open: weakref.WeakSet[SkerryCluster] = weakref.WeakSet()
 
 
 def _close_all() -> None:
@@ -136,7 +136,7 @@ class SkerryCluster(distributed.SpecCluster):  # type: ignore[misc]
         self._i = worker_number + 1  # so that none is named like one that is still leaving
         return worker_number
 
-    def _new_worker(self, address: str, **options: Any) -> "_Worker":
+    def _new_worker(self, address: str, **options: Any) -> _Worker:
         def ended(failure: Exception | None) -> None:
             self.worker_spec.pop(options["name"], None)
             self.workers.pop(options["name"], None)

@@ -8,15 +8,13 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from skerry.mesos.codec import snapshot
 from skerry.mesos.errors import Overloaded, Refused
 from skerry.mesos.server import log
 from skerry.mesos.subscriber import MAX_BACKLOG, Subscriber
 from skerry.model.errors import SkerryError, UsageError, summarize
-
-C = TypeVar("C", bound=Subscriber[Any])
 
 _EXIT_SECONDS = 10
 
@@ -43,7 +41,7 @@ class _InPlace(ThreadPoolExecutor):
         return future
 
 
-class Driver(ABC, Generic[C]):
+class Driver[C: Subscriber[Any]](ABC):
     """Only the driver's thread touches the client. Others leave their calls in a queue."""
 
     _client: C
@@ -108,7 +106,7 @@ class Driver(ABC, Generic[C]):
     @abstractmethod
     def _on_error(self, message: str) -> None: ...
 
-    async def _wind_down(self) -> None:
+    async def _wind_down(self) -> None:  # noqa: B027
         """The last use of the client, once the driver has been stopped or aborted."""
 
     def _stop(self) -> Status:

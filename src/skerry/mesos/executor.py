@@ -14,37 +14,37 @@ class Executor:
 
     def registered(
         self,
-        driver: "MesosExecutorDriver",
+        driver: MesosExecutorDriver,
         executorInfo: ExecutorInfo,
         frameworkInfo: FrameworkInfo,
         slaveInfo: AgentInfo,
     ) -> None:
         """The first subscription."""
 
-    def reregistered(self, driver: "MesosExecutorDriver", slaveInfo: AgentInfo) -> None:
+    def reregistered(self, driver: MesosExecutorDriver, slaveInfo: AgentInfo) -> None:
         """The agent is back, and has been sent the updates that it missed."""
 
-    def disconnected(self, driver: "MesosExecutorDriver") -> None:
+    def disconnected(self, driver: MesosExecutorDriver) -> None:
         """Either `reregistered` or `shutdown` follows."""
 
-    def launchTask(self, driver: "MesosExecutorDriver", task: TaskInfo) -> None:
+    def launchTask(self, driver: MesosExecutorDriver, task: TaskInfo) -> None:
         """The task holds its resources until a terminal update is sent."""
 
-    def launchTaskGroup(self, driver: "MesosExecutorDriver", tasks: list[TaskInfo]) -> None:
+    def launchTaskGroup(self, driver: MesosExecutorDriver, tasks: list[TaskInfo]) -> None:
         """Unless it is overridden, this launches each task by itself."""
         for task in tasks:
             self.launchTask(driver, task)
 
-    def killTask(self, driver: "MesosExecutorDriver", taskId: Id) -> None:
+    def killTask(self, driver: MesosExecutorDriver, taskId: Id) -> None:
         """End the task, and then send a terminal update."""
 
-    def frameworkMessage(self, driver: "MesosExecutorDriver", data: bytes) -> None:
+    def frameworkMessage(self, driver: MesosExecutorDriver, data: bytes) -> None:
         """The scheduler has sent this."""
 
-    def shutdown(self, driver: "MesosExecutorDriver") -> None:
+    def shutdown(self, driver: MesosExecutorDriver) -> None:
         """End every task and send its update. The driver ends when this returns."""
 
-    def error(self, driver: "MesosExecutorDriver", message: str) -> None:
+    def error(self, driver: MesosExecutorDriver, message: str) -> None:
         """The driver has been aborted, and `driver.failure` is the exception."""
 
 

@@ -32,39 +32,39 @@ class Scheduler:
     """Callbacks run one at a time on the driver's thread. One that raises aborts the driver."""
 
     def registered(
-        self, driver: "MesosSchedulerDriver", frameworkId: Id, masterInfo: MasterInfo
+        self, driver: MesosSchedulerDriver, frameworkId: Id, masterInfo: MasterInfo
     ) -> None:
         """This driver's first subscription, even if the framework already had an id."""
 
-    def reregistered(self, driver: "MesosSchedulerDriver", masterInfo: MasterInfo) -> None:
+    def reregistered(self, driver: MesosSchedulerDriver, masterInfo: MasterInfo) -> None:
         """A later subscription. Updates may have been missed, so reconcile."""
 
-    def disconnected(self, driver: "MesosSchedulerDriver") -> None:
+    def disconnected(self, driver: MesosSchedulerDriver) -> None:
         """Every offer is void, and calls are dropped until `reregistered`."""
 
-    def resourceOffers(self, driver: "MesosSchedulerDriver", offers: list[Offer]) -> None:
+    def resourceOffers(self, driver: MesosSchedulerDriver, offers: list[Offer]) -> None:
         """No other framework can have these until each is accepted or declined."""
 
-    def offerRescinded(self, driver: "MesosSchedulerDriver", offerId: Id) -> None:
+    def offerRescinded(self, driver: MesosSchedulerDriver, offerId: Id) -> None:
         """The offer is void."""
 
-    def statusUpdate(self, driver: "MesosSchedulerDriver", status: TaskStatus) -> None:
+    def statusUpdate(self, driver: MesosSchedulerDriver, status: TaskStatus) -> None:
         """An update may come more than once."""
 
     def frameworkMessage(
-        self, driver: "MesosSchedulerDriver", executorId: Id, slaveId: Id, data: bytes
+        self, driver: MesosSchedulerDriver, executorId: Id, slaveId: Id, data: bytes
     ) -> None:
         """An executor has sent this."""
 
-    def slaveLost(self, driver: "MesosSchedulerDriver", slaveId: Id) -> None:
+    def slaveLost(self, driver: MesosSchedulerDriver, slaveId: Id) -> None:
         """The master has lost an agent. Its tasks get updates of their own."""
 
     def executorLost(
-        self, driver: "MesosSchedulerDriver", executorId: Id, slaveId: Id, status: int
+        self, driver: MesosSchedulerDriver, executorId: Id, slaveId: Id, status: int
     ) -> None:
         """An executor has ended. `status` is as from `waitpid`, or -1 if it is not known."""
 
-    def error(self, driver: "MesosSchedulerDriver", message: str) -> None:
+    def error(self, driver: MesosSchedulerDriver, message: str) -> None:
         """The driver has been aborted, and `driver.failure` is the exception."""
 
 

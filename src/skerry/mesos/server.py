@@ -7,14 +7,12 @@ import random
 import socket
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 from skerry.mesos.addresses import parse_server
 from skerry.mesos.errors import AuthenticationError, ProtocolError, Refused, Unreachable
 from skerry.mesos.http import Address, Answer, Connection, describe
 
-T = TypeVar("T")
 log = logging.getLogger("skerry.mesos")
 
 _FIRST_BACKOFF_SECONDS = 0.1
@@ -85,7 +83,7 @@ class Server:
         """Try this address after the others from now on, as a silent one is slow to fail."""
         self._addresses = sorted(self._addresses, key=lambda address: address == failed)
 
-    async def reach(
+    async def reach[T](
         self, ask: Callable[[Connection], Awaitable[T]], backoff: Backoff, patience: float | None
     ) -> T:
         """Call `ask` on new connections until it raises no `OSError`, for `patience` seconds."""
@@ -113,7 +111,7 @@ class Server:
                 async with asyncio.timeout(min(backoff.next_seconds(), left)):
                     await moved.wait()
 
-    async def _try(self, ask: Callable[[Connection], Awaitable[T]], address: Address) -> T:
+    async def _try[T](self, ask: Callable[[Connection], Awaitable[T]], address: Address) -> T:
         connection = await Connection.open(address)
         try:
             outcome = await ask(connection)

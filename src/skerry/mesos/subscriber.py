@@ -11,7 +11,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
+from typing import Any, ClassVar, NoReturn, Self, cast
 
 from skerry.mesos.codec import decode, encode
 from skerry.mesos.errors import Overloaded, ProtocolError, Refused
@@ -21,7 +21,6 @@ from skerry.mesos.recordio import Decoder
 from skerry.mesos.server import Backoff, Server, check, log
 from skerry.model.errors import UsageError
 
-E = TypeVar("E")
 Message = dict[str, Any]
 
 MAX_BACKLOG = 100_000
@@ -47,7 +46,7 @@ class _Stream:
         return decode(record)
 
 
-class Subscriber(ABC, Generic[E]):
+class Subscriber[E](ABC):
     _EVENTS: ClassVar[Mapping[str, set[str]]]
     """The types of event to pass on, with the fields that each one's payload must have."""
 

@@ -64,7 +64,7 @@ class Election:
             self._stirred.clear()
             try:
                 await self._look()
-            except (exceptions.NoAuthError, exceptions.AuthFailedError):
+            except exceptions.NoAuthError, exceptions.AuthFailedError:
                 fix = "give its login, as in zk://USER:PASSWORD@HOSTS/PATH"
                 self._settle("", AuthenticationError(f"may not read {self._ensemble}", fix=fix))
             except exceptions.NoNodeError:  # it went between two reads
@@ -86,7 +86,7 @@ class Election:
             # A certificate holds the name, but only the number is sure to mean something here.
             host = address.get("hostname" if self._tls else "ip") or address["ip"]
             self._settle(first, Address(host, address["port"], self._tls))
-        except (ProtocolError, LookupError, AttributeError):
+        except ProtocolError, LookupError, AttributeError:
             self._settle(first, ProtocolError(f"{path}/{first} does not hold a master's address"))
 
     def _settle(self, contender: str | None, outcome: Address | Exception) -> None:

@@ -1,12 +1,12 @@
 """An app's event log. Each event is stored as one line of JSON."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
 FORMAT = 1
 
-Kind: TypeAlias = Literal[
+type Kind = Literal[
     # Of an instance.
     "started",
     "ready",

@@ -84,11 +84,11 @@ class Resources(Struct, frozen=True):
     gpus: float = 0
 
     @classmethod
-    def parse(cls, cpus: float, memory: str | int | None, gpus: int) -> "Resources":
+    def parse(cls, cpus: float, memory: str | int | None, gpus: int) -> Resources:
         memory_bytes = 0 if memory is None else parse_memory(memory)
         return cls(positive_number(cpus, "cpus"), memory_bytes, whole_number(gpus, "gpus"))
 
-    def lacks(self, wanted: "Resources") -> str | None:
+    def lacks(self, wanted: Resources) -> str | None:
         """The first resource that there is too little of."""
         if wanted.cpus > self.cpus:
             return "CPUs"
@@ -96,7 +96,7 @@ class Resources(Struct, frozen=True):
             return "memory"
         return "GPUs" if wanted.gpus > self.gpus else None
 
-    def plus(self, other: "Resources", times: int = 1) -> "Resources":
+    def plus(self, other: Resources, times: int = 1) -> Resources:
         return Resources(
             round(self.cpus + times * other.cpus, 6),  # or tenths would drift
             self.memory_bytes + times * other.memory_bytes,

@@ -1,6 +1,6 @@
 """What an app wants from a cluster, and what it is granted."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -10,11 +10,11 @@ MAX_INSTANCES = 100_000
 DEFAULT_RETRIES = 2
 LOST_AFTER_SECONDS = 30.0
 
-Restart: TypeAlias = Literal["always", "on-failure", "never"]
-Placement: TypeAlias = Literal["anywhere", "sticky", "strict"]
-Domain: TypeAlias = Literal["host", "rack"]
+type Restart = Literal["always", "on-failure", "never"]
+type Placement = Literal["anywhere", "sticky", "strict"]
+type Domain = Literal["host", "rack"]
 # A role's blocks of managers' own settings, by manager. Each cluster reads and checks its own.
-Managers: TypeAlias = dict[str, dict[str, Any]]
+type Managers = dict[str, dict[str, Any]]
 
 
 class Where(Struct, frozen=True, omit_defaults=True):

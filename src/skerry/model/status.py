@@ -1,13 +1,13 @@
 """What `status`, `explain` and `endpoints` report. These types are the JSON that they print."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
 from skerry.model.exits import Exit
 from skerry.model.text import printable
 
-AppState: TypeAlias = Literal["starting", "running", "stopping", "stopped", "finished", "failed"]
+type AppState = Literal["starting", "running", "stopping", "stopped", "finished", "failed"]
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"  # of an app, a role or a port
 ENDED = frozenset({"stopped", "finished", "failed"})
 

@@ -16,7 +16,7 @@ from skerry.wire.pickling import Pickled, Shared
 
 IDLE_SECONDS = 5.0
 _DRAIN_CHECK_SECONDS = 0.01
-_open: set["Crew"] = set()
+_open: set[Crew] = set()
 
 
 def _finish_all() -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures._base import FINISHED
-from typing import Any, TypeVar
+from typing import Any
 
 from skerry.driver import Job
 from skerry.driver.queue import copy_of
@@ -12,15 +12,13 @@ from skerry.pool.futures import Future, Submission
 from skerry.pool.mapping import Mapping, Segment
 from skerry.pool.progress import Progress
 
-T = TypeVar("T")
-
 
 class Desk:
     def __init__(self, crew: Crew) -> None:
         self.closed = False
         self._crew, self._queue = crew, crew.queue
 
-    def submit(
+    def submit[T](
         self, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Future[T]:
         queue = self._queue
@@ -36,7 +34,7 @@ class Desk:
         queue.wait_for_room()
         return future
 
-    def map(
+    def map[T](
         self,
         function: Callable[..., T],
         iterables: Sequence[Iterable[Any]],
@@ -44,7 +42,7 @@ class Desk:
         keep: object,
         progress: bool,
         **options: Any,
-    ) -> Generator[T, None, None]:
+    ) -> Generator[T]:
         self._check_open()
         mapping = Mapping(self._queue, lambda job, _=keep: self._add(job), iterables, **options)  # type: ignore[misc]
         if progress:

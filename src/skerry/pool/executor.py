@@ -5,7 +5,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from skerry import clusters
 from skerry.clusters.base import Cluster
@@ -15,8 +15,6 @@ from skerry.model.roles import DEFAULT_RETRIES, LOST_AFTER_SECONDS
 
 if TYPE_CHECKING:
     from skerry.wire.pickling import Shared
-
-T = TypeVar("T")
 
 
 class Pool(concurrent.futures.Executor):
@@ -123,13 +121,13 @@ class Pool(concurrent.futures.Executor):
     def max_workers(self) -> int:
         return self._max_workers
 
-    def submit(
+    def submit[T](
         self, fn: Callable[..., T], /, *args: Any, **kwargs: Any
     ) -> concurrent.futures.Future[T]:
         """Run `fn(*args, **kwargs)`, with the function and arguments as they are now."""
         return self._desk.submit(fn, args, kwargs)
 
-    def map(
+    def map[T](
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],
@@ -138,7 +136,7 @@ class Pool(concurrent.futures.Executor):
         buffersize: int | None = None,
         ordered: bool = True,
         progress: bool = False,
-    ) -> Generator[T, None, None]:
+    ) -> Generator[T]:
         """As `Executor.map`. Without `chunksize`, chunks are sized from the tasks' measured times.
 
         With `ordered=False`, results come in order of completion.
@@ -161,7 +159,7 @@ class Pool(concurrent.futures.Executor):
             ordered=ordered,
         )
 
-    def put(self, value: T) -> "Shared[T]":
+    def put[T](self, value: T) -> "Shared[T]":
         """A handle to `value` as it is now. It goes to each worker once, as the value."""
         return self._crew.driver.put(value)
 

@@ -3,16 +3,14 @@
 import concurrent.futures
 import threading
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
-from typing import Any, TypeVar
+from typing import Any
 
 from skerry.driver import Call, TaskQueue
-
-T = TypeVar("T")
 
 _DONE = frozenset({FINISHED, CANCELLED_AND_NOTIFIED})
 
 
-class Future(concurrent.futures.Future[T]):
+class Future[T](concurrent.futures.Future[T]):
     """The standard future's condition costs as much as a whole task, so this one makes it only
     when `wait`, `as_completed` or a callback asks for it."""
 

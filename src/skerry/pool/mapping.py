@@ -60,7 +60,7 @@ class Mapping:
         self._segment_size = chunksize or 1
         self._runs: dict[int, list[Any] | BaseException] = {}  # by the index of their first item
 
-    def start(self, function: Callable[..., Any]) -> Generator[Any, None, None]:
+    def start(self, function: Callable[..., Any]) -> Generator[Any]:
         try:
             self._function = self._queue.share_function(function)
             self._take_input()
@@ -78,7 +78,7 @@ class Mapping:
         if self.wanted:
             self._runs[index] = run
 
-    def _results(self) -> Generator[Any, None, None]:
+    def _results(self) -> Generator[Any]:
         try:
             while self._yielded < self.read:
                 run = self._next_run()

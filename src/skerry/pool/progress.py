@@ -25,7 +25,7 @@ class Progress:
         self._redraws = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         self._timer: asyncio.TimerHandle | None = None
 
-    def start(self, showing: set["Progress"]) -> None:
+    def start(self, showing: set[Progress]) -> None:
         self._showing = showing
         showing.add(self)
         self._draw()

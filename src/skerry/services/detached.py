@@ -56,7 +56,7 @@ def _lost_only_a_race(ours: Record, stored: Record | None) -> bool:
     return bool(stored and same_run and stored.epoch < ours.epoch)
 
 
-def _charter(record: Record) -> "type[FunctionCharter | SpecCharter]":
+def _charter(record: Record) -> type[FunctionCharter | SpecCharter]:
     """A service's driver lives long, and is smaller without what runs tasks."""
     if record.function:
         from skerry.services.functions import FunctionCharter

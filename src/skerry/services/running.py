@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from skerry.clusters.base import Cluster
 from skerry.driver import Driver
@@ -13,10 +13,8 @@ from skerry.model.errors import UsageError
 from skerry.model.roles import LOST_AFTER_SECONDS
 from skerry.wire.functions import name_of
 
-T = TypeVar("T")
 
-
-def run(
+def run[T](
     function: Callable[..., Awaitable[T]],
     /,
     *args: Any,
@@ -59,7 +57,7 @@ def run(
     return asyncio.run(main())
 
 
-def _run_beside(main: Callable[[], Awaitable[T]]) -> T:
+def _run_beside[T](main: Callable[[], Awaitable[T]]) -> T:
     """For notebooks, whose own loop is running on this thread."""
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     loop = runner.get_loop()

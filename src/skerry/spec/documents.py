@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import msgspec
 
@@ -15,7 +15,7 @@ MAX_VALUES = 200_000  # with aliases expanded
 MAX_DEPTH = 32
 _CHARACTERS_A_VALUE = 64  # long text counts as several
 
-Node: TypeAlias = "Scalar | list[Node] | dict[str, Node]"
+type Node = Scalar | list[Node] | dict[str, Node]
 
 
 class Scalar(str):

@@ -5,7 +5,7 @@ import graphlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from skerry.spec import documents, reading
 from skerry.spec.roles import Compiled, RoleCompiler, check_name, ports_of, seconds
 from skerry.spec.types import Spec
 
-SpecSource: TypeAlias = Spec | Mapping[str, Any] | str | os.PathLike[str]
+type SpecSource = Spec | Mapping[str, Any] | str | os.PathLike[str]
 MAX_ROLES = 1000
 MAX_APP_INSTANCES = 1_000_000
 

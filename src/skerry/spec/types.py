@@ -1,17 +1,18 @@
 """A spec, as Python types. The reader and the JSON Schema are both driven by these."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from skerry.model.roles import MAX_INSTANCES, Domain, Placement, Restart
 
 # Wherever a string is allowed, a value arrives exactly as it was typed.
-Text: TypeAlias = str | int | float | bool
-Command: TypeAlias = str | list[Text]
-Duration: TypeAlias = str | float  # seconds, or like 500ms, 2m or 1h30m
-Count: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_INSTANCES)]
-Port: TypeAlias = Annotated[int, Meta(ge=0, le=65535)]
+# Not `type` statements, since msgspec.inspect does not flatten the unions in those.
+Text = str | int | float | bool
+Command = str | list[Text]
+Duration = str | float  # seconds, or like 500ms, 2m or 1h30m
+Count = Annotated[int, Meta(ge=0, le=MAX_INSTANCES)]
+Port = Annotated[int, Meta(ge=0, le=65535)]
 
 
 class _Part(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):

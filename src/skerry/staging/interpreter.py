@@ -63,7 +63,7 @@ def _loaded_libpython() -> str | None:
 def has_glibc() -> bool:
     try:
         return bool(os.confstr("CS_GNU_LIBC_VERSION"))
-    except (ValueError, OSError):
+    except ValueError, OSError:
         return False
 
 
@@ -93,10 +93,12 @@ def _bundled_libraries() -> list[str]:
     folder = f"{sys.base_prefix}/lib"
     unnamed = {entry.name for entry in listing(folder) if _LIBRARY.fullmatch(entry.name)}
     extensions = (entry.path for entry in listing(f"{STANDARD_LIBRARY}/lib-dynload"))
-    users, found = [sys.executable, *extensions], []
+    users, found = [sys.executable, *extensions], list[str]()
     for path in users if unnamed else ():
         if b"$ORIGIN" in (code := Path(path).read_bytes()):  # or it could not find the copies
-            names = unnamed & set(map(os.fsdecode, re.findall(rb"lib[\w.+-]+\.so[.\d]*(?=\0)", code)))
+            names = unnamed & set(
+                map(os.fsdecode, re.findall(rb"lib[\w.+-]+\.so[.\d]*(?=\0)", code))
+            )
             unnamed -= names
             users += (f"{folder}/{name}" for name in names)
             found += (f"lib/{name}" for name in names)

@@ -56,7 +56,7 @@ def collect_dependencies() -> Contents:
     return contents
 
 
-def with_requirements(names: Iterable[str]) -> list["Distribution"]:
+def with_requirements(names: Iterable[str]) -> list[Distribution]:
     """Those that are installed, of these and of all that they require without extras."""
     from importlib import metadata
 
@@ -73,7 +73,7 @@ def with_requirements(names: Iterable[str]) -> list["Distribution"]:
     return found
 
 
-def add_distribution(contents: Contents, distribution: "Distribution", prefix: str) -> None:
+def add_distribution(contents: Contents, distribution: Distribution, prefix: str) -> None:
     tops = {file.parts[0] for file in distribution.files or ()} - {"..", "__pycache__"}
     for top in sorted(tops):
         contents.add(prefix + top, str(distribution.locate_file(top)))

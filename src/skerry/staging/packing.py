@@ -132,5 +132,5 @@ def _compile(name: str, source: bytes) -> bytes | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return marshal.dumps(compile(source, name, "exec", dont_inherit=True, optimize=0))
-    except (SyntaxError, ValueError, RecursionError):  # packages hold templates and broken examples
+    except SyntaxError, ValueError, RecursionError:  # packages hold templates and broken examples
         return None

@@ -44,7 +44,7 @@ class FolderStore(Store):
         try:
             with open(os.path.join(self._folder, name), "rb") as file:
                 return file.read()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def write(self, name: str, content: bytes) -> None:

@@ -27,7 +27,7 @@ class Function(Struct):
     answered: bool = False  # the stored result is this run's
     fleet: State | None = None  # its evaluators, if they are to outlive a driver
 
-    def afresh(self) -> "Function":
+    def afresh(self) -> Function:
         return Function(self.name, self.restarts, fleet=self.fleet and State("running"))
 
 

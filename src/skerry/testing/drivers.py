@@ -5,7 +5,7 @@ import itertools
 import random
 import selectors
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from skerry import clusters
 from skerry.clusters.base import Allocator, Cluster, Report, Site
@@ -18,8 +18,6 @@ from skerry.testing.evaluators import SimulatedEvaluator
 from skerry.testing.manager import Faults, Manager
 from skerry.testing.simulation import virtual_hosts
 from skerry.wire.messages import Invitation
-
-T = TypeVar("T")
 
 
 class SimulatedCluster(Cluster):
@@ -143,7 +141,7 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
         return self._leaping.now
 
 
-def run(
+def run[T](
     function: Callable[..., Awaitable[T]],
     /,
     *args: Any,

@@ -1,7 +1,7 @@
 """A simulated container: its supervisor, and a program that does as it is told to."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 from skerry.core import effects, facts
 from skerry.model.exits import Cause, Exit
@@ -10,15 +10,15 @@ from skerry.model.roles import Grant
 if TYPE_CHECKING:
     from skerry.testing.simulation import Simulation
 
-Behaviour: TypeAlias = Literal["serves", "finishes", "crashes", "hangs"]
-Order: TypeAlias = effects.Prepare | effects.Start | effects.Stop
+type Behaviour = Literal["serves", "finishes", "crashes", "hangs"]
+type Order = effects.Prepare | effects.Start | effects.Stop
 
 READY_LIMIT_SECONDS = 60.0
 _LATENCY_SECONDS = 0.005
 
 
 class SimulatedContainer:
-    def __init__(self, simulation: "Simulation", grant: Grant) -> None:
+    def __init__(self, simulation: Simulation, grant: Grant) -> None:
         self.grant = grant
         self.start: effects.Start | None = None
         self.running = self.ready = False

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from skerry.testing.simulation import Simulation
 
 
-def check_start(simulation: "Simulation", container: "SimulatedContainer", role: Role) -> None:
+def check_start(simulation: Simulation, container: SimulatedContainer, role: Role) -> None:
     """Against what really runs."""
     start, require = container.start, simulation.require
     assert start
@@ -28,7 +28,7 @@ def check_start(simulation: "Simulation", container: "SimulatedContainer", role:
             require(instance.data_note, f"{name} moved to {host} and nothing says so")
 
 
-def check_state(simulation: "Simulation", fleet: Fleet) -> None:
+def check_state(simulation: Simulation, fleet: Fleet) -> None:
     """Against what the driver believes."""
     world, require = fleet.world, simulation.require
     held = [c for g in world.groups.values() for i in g.instances.values() for c in i.containers]
@@ -58,7 +58,7 @@ def check_state(simulation: "Simulation", fleet: Fleet) -> None:
             require(max(places.values(), default=0) < 2, f"two of {name} share a {role.spread}")
 
 
-def check_converged(simulation: "Simulation") -> str | None:
+def check_converged(simulation: Simulation) -> str | None:
     """What still differs between the plan and what really runs, if anything."""
     status = simulation.status()
     state = simulation.recorded()
@@ -80,9 +80,7 @@ def check_converged(simulation: "Simulation") -> str | None:
     return None
 
 
-def _out_of_date(
-    simulation: "Simulation", container: "SimulatedContainer", role: Role
-) -> str | None:
+def _out_of_date(simulation: Simulation, container: SimulatedContainer, role: Role) -> str | None:
     assert container.start
     if container.start.revision != role.revision:
         rollout = simulation.recorded().rollout

@@ -231,13 +231,13 @@ class Simulation:
             hosts.append(container.grant.host)
         return is_new, self._behaviours.get(start.revision, "finishes" if role.is_job else "serves")
 
-    def _plan(self, spec: "SpecSource", behaviours: Mapping[str, Behaviour]) -> Plan:
+    def _plan(self, spec: SpecSource, behaviours: Mapping[str, Behaviour]) -> Plan:
         from skerry.spec.loading import Loaded
 
         plan = Loaded(spec).compile("always", b"", self._limits).plan
         names = [role.name for role in plan.roles]
         for name, behaviour in behaviours.items():
-            for word, valid in (name, names), (behaviour, get_args(Behaviour)):
+            for word, valid in (name, names), (behaviour, get_args(Behaviour.__value__)):
                 if word not in valid:
                     raise UsageError(f"{name}={behaviour!r} is not valid", fix=suggest(word, valid))
         self._roles = (*plan.roles, *self._roles)

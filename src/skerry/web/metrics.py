@@ -6,7 +6,7 @@ from typing import get_args
 
 from skerry.model.status import AppState, Status
 
-_APP_STATES = *get_args(AppState), "unknown"
+_APP_STATES = *get_args(AppState.__value__), "unknown"
 _STATES = "waiting starting ready unready unknown stopping stopped finished failed"
 _HELP = {
     "driver_up": "1 if the app's driver answered.",

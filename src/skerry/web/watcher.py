@@ -6,15 +6,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from skerry.client import App
 from skerry.model.errors import SkerryError
 from skerry.model.status import Status
-
-T = TypeVar("T")
 
 _FRESH_SECONDS = 0.9  # just under the page's pace
 _DRIVER_SHARE = 0.1  # of the time, at most, for which a large app's driver is kept answering
@@ -88,7 +86,7 @@ class Watcher:
         return Snapshot(status, msgspec.json.encode(status))
 
 
-class Feed(Generic[T]):
+class Feed[T]:
     """The latest items of a stream, numbered, and followed for as long as they are asked for.
 
     `read(more)` gives the stream from its start or its tail, and follows it while `more()`, which

@@ -85,7 +85,7 @@ class Evidence:
         if not self.complete:
             return False
         now, before = self._observe(), self._before
-        return len(now) == len(before) and all(map(is_, now, before))
+        return len(now) == len(before) and all(map(is_, now, before, strict=True))
 
     def add_global(self, home: dict[str, Any], name: str) -> None:
         self._watch(home, name)

@@ -7,10 +7,10 @@ go ahead of their frame as BUFFER frames, straight from and into their own memor
 import mmap
 import struct
 from collections.abc import Sequence
-from typing import Final, TypeAlias
+from typing import Final
 
-Bytes: TypeAlias = bytes | memoryview
-Frame: TypeAlias = tuple[int, int, int, int, Bytes, Sequence[Bytes]]
+type Bytes = bytes | memoryview
+type Frame = tuple[int, int, int, int, Bytes, Sequence[Bytes]]
 
 # A driver's tickets begin at its epoch times this, so that none is an earlier driver's.
 TICKETS_PER_EPOCH: Final = 1 << 40
@@ -77,7 +77,7 @@ def allocate(size: int) -> memoryview:
         raise OSError(error.errno, f"there is no memory for a value of {size:,} bytes") from None
     try:  # noqa: SIM105
         memory.madvise(mmap.MADV_HUGEPAGE)
-    except (AttributeError, OSError):  # only advice, and only some kernels take it
+    except AttributeError, OSError:  # only advice, and only some kernels take it
         pass
     return memoryview(memory)
 

@@ -1,7 +1,5 @@
 """Control messages: typed MessagePack, never pickles."""
 
-from typing import TypeAlias, TypeVar
-
 import msgspec
 from msgspec import Struct
 
@@ -224,12 +222,11 @@ class Exited(Tagged, frozen=True):
     exit: Exit
 
 
-Message: TypeAlias = (
+type Message = (
     (Hello | Welcome | Knock | Refusal)
     | (Prepare | Start | Stop | Forget | Recall | Interrupt)
     | (Heartbeat | Prepared | Alive | Recalled | Output | Exited)
 )
-M = TypeVar("M")
 
 _encode = msgspec.msgpack.Encoder().encode
 _decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
@@ -243,7 +240,7 @@ def decode(frame: frames.Frame) -> Message:
     return decode_with(_decoder, frame)
 
 
-def decode_with(decoder: "msgspec.msgpack.Decoder[M]", frame: frames.Frame) -> M:
+def decode_with[M](decoder: msgspec.msgpack.Decoder[M], frame: frames.Frame) -> M:
     if frame[0] != frames.CONTROL:
         raise frames.ProtocolError(f"expected a control message, not a frame of kind {frame[0]}")
     try:

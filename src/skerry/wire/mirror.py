@@ -12,7 +12,7 @@ import pickle
 import threading
 import types
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from skerry.model.errors import summarize
 from skerry.wire import names, received, reducers
@@ -44,7 +44,7 @@ class Scope(NamedTuple):
 
 
 # The scopes taken so far, for pickles that must all see the caller as it was at one time.
-Snapshot: TypeAlias = dict[tuple[Key, ...], Scope]
+type Snapshot = dict[tuple[Key, ...], Scope]
 
 
 class _Capture(NamedTuple):
@@ -144,7 +144,8 @@ class Mirror:
         return self._capture({key: home})
 
     def _capture(self, members: Wants) -> dict[Key, _Capture]:
-        evidence, tracer, wants = Evidence(), _Tracer(), Wants()
+        evidence, tracer = Evidence(), _Tracer()
+        wants: Wants = {}
         for key, home in members.items():
             if isinstance(key, int):
                 wants |= names.own_name(home)

@@ -5,7 +5,7 @@ import functools
 import re
 import sys
 from types import CodeType, FunctionType, GenericAlias, ModuleType, UnionType
-from typing import Any, TypeAlias
+from typing import Any
 
 from cloudpickle import list_registry_pickle_by_value
 
@@ -13,7 +13,7 @@ from skerry.wire.received import SCRIPTS, Key
 from skerry.wire.reducers import annotations_of
 
 # For each key, the namespace that has the name, or the class.
-Wants: TypeAlias = dict[Key, Any]
+type Wants = dict[Key, Any]
 
 _SCRIPTS = frozenset(SCRIPTS)
 _HINTS = (type, ModuleType, GenericAlias, UnionType)
@@ -35,7 +35,7 @@ def is_imported(value: Any) -> bool:
     """A quick yes for most functions and classes that travel by name. A no proves nothing."""
     try:
         found = sys.modules[module := value.__module__].__dict__[value.__qualname__]
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         return False
     return found is value and module not in SCRIPTS and list_registry_pickle_by_value() <= _SCRIPTS
 

@@ -1,7 +1,5 @@
 """What a client asks of an app's driver. Each is answered with an `Answer` or a `Refusal`."""
 
-from typing import TypeAlias
-
 import msgspec
 
 from skerry.model.definitions import Definition
@@ -49,7 +47,7 @@ class Answer(Tagged, frozen=True):
     unsaved: str = ""
 
 
-Order: TypeAlias = Query | Flex | Upgrade | Halt | Kill
+type Order = Query | Flex | Upgrade | Halt | Kill
 
 _orders: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
 _replies: msgspec.msgpack.Decoder[Answer | Refusal] = msgspec.msgpack.Decoder(Answer | Refusal)

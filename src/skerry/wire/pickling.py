@@ -10,14 +10,13 @@ import pickle
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Final, Generic, TypeAlias, TypeVar
+from typing import Any, Final
 
 from skerry.wire import names, received, reducers
 from skerry.wire.frames import LARGE_BYTES, Bytes, allocate
 from skerry.wire.names import Wants
 
-T_co = TypeVar("T_co", covariant=True)
-Pickled: TypeAlias = tuple[bytes, Sequence[Bytes], Sequence["Shared[Any]"], Wants]
+type Pickled = tuple[bytes, Sequence[Bytes], Sequence[Shared[Any]], Wants]
 
 # Values of these types cannot change and refer to nothing, so they need no care.
 PLAIN: Final = frozenset({int, float, bool, str, bytes, complex, type(None)})
@@ -26,7 +25,7 @@ NO_WANTS: Final[Wants] = {}
 _numbers = itertools.count(1)
 
 
-class Shared(Generic[T_co]):
+class Shared[T]:
     """A value that is sent to each worker once. In a task's arguments it arrives as the value."""
 
     __slots__ = (

@@ -6,7 +6,7 @@ import sys
 import types
 import weakref
 from collections.abc import Sequence
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 import cloudpickle
 
@@ -17,9 +17,9 @@ SCRIPT_MODULE: Final = "__skerry_script__"  # what `skerry run` calls its script
 SCRIPTS: Final = ("__main__", SCRIPT_MODULE)
 
 # A module and a global's name, or the shared number of a class, standing for its attributes.
-Key: TypeAlias = tuple[str, str] | int
+type Key = tuple[str, str] | int
 # A key, the shared tuple that has its value (0 if the caller has none), and its place there.
-Binding: TypeAlias = tuple[Key, int, int]
+type Binding = tuple[Key, int, int]
 
 
 class Received:

@@ -70,10 +70,10 @@ def _with_annotations(function: FunctionType, annotations: dict[str, Any]) -> Fu
 
 
 def reduce(value: Any) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if reducer := _REDUCERS.get(kind):
         return reducer(value)
-    if kind.__name__ == "ForwardRef" and kind.__module__ == "annotationlib":
+    if kind.__module__ == "annotationlib" and kind.__name__ == "ForwardRef":
         # It may hold all the globals of its module.
         return functools.partial(kind, module=value.__forward_module__), (value.__forward_arg__,)
     managers = sys.modules.get("multiprocessing.managers")
@@ -119,7 +119,11 @@ def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 
 
 def _reduce_sentinel(value: Any) -> Any:
-    return (_sentinel, (value.__name__, value.__module__)) if value.__module__ in SCRIPTS else NotImplemented
+    return (
+        (_sentinel, (value.__name__, value.__module__))
+        if value.__module__ in SCRIPTS
+        else NotImplemented
+    )
 
 
 @functools.cache

@@ -43,11 +43,11 @@ class Transport:
         self._identity = identity
 
     @functools.cached_property
-    def dialling(self) -> "Tls":
+    def dialling(self) -> Tls:
         return self._tls(serving=False)
 
     @functools.cached_property
-    def serving(self) -> "Tls":
+    def serving(self) -> Tls:
         return self._tls(serving=True)
 
     def connect(self, address: str, timeout: float = _CONNECT_SECONDS) -> Link:
@@ -85,7 +85,7 @@ class Transport:
                         link.secure()
                         return link
 
-    def _tls(self, *, serving: bool) -> "Tls":
+    def _tls(self, *, serving: bool) -> Tls:
         from skerry.wire.tls import Tls
 
         assert self._identity
@@ -133,7 +133,7 @@ class Listener:
                 sock.setblocking(False)
                 tls = self.address.startswith("tls:")
                 return self._transport.serving.wrap(sock) if tls else _local(sock)
-        except (BlockingIOError, ConnectionError):
+        except BlockingIOError, ConnectionError:
             return None
 
     def close(self) -> None:

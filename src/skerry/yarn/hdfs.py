@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 from urllib.parse import quote, urlencode
 
 from msgspec.structs import replace
@@ -29,7 +29,6 @@ from skerry.yarn.protobuf import Fields, Message, decode
 from skerry.yarn.rpc import Channel
 from skerry.yarn.tokens import HDFS_TOKEN, Token
 
-T = TypeVar("T")
 _SERVICE = Service(
     "the NameNode",
     "org.apache.hadoop.hdfs.protocol.ClientProtocol",
@@ -334,7 +333,7 @@ class Hdfs:
     async def _token_service(self) -> str:
         return self._logical_service or (await self._channel.service_names())[0]
 
-    async def _transfer(
+    async def _transfer[T](
         self, action: str, path: str, query: dict[str, str], transfer: Callable[[str], T]
     ) -> T:
         async def attempt() -> T:
@@ -377,7 +376,7 @@ class Hdfs:
         return f"{scheme}://{web._replace(host=active.host) if web.host == '0.0.0.0' else web}"
 
 
-async def _again(transfer: Callable[[], Awaitable[T]]) -> T:
+async def _again[T](transfer: Callable[[], Awaitable[T]]) -> T:
     """A DataNode may die in the middle of a transfer."""
     for _ in range(_TRANSFER_TRIES - 1):
         with contextlib.suppress(TransferBroken):

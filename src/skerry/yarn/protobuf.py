@@ -12,11 +12,10 @@ Unknown fields and enum values are skipped.
 
 import enum
 import functools
-import inspect
 import struct
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 from msgspec import Struct
 
@@ -29,7 +28,6 @@ class Message(Struct, frozen=True):
     pass
 
 
-M = TypeVar("M", bound=Message)
 # A message too slight to deserve a class, by field number.
 Fields = Mapping[int, object]
 
@@ -44,7 +42,7 @@ class _Field(NamedTuple):
 @functools.cache
 def _fields(message: type[Message]) -> list[_Field]:
     fields = []
-    for name, annotation in inspect.get_annotations(message).items():
+    for name, annotation in message.__annotations__.items():
         kind, path = annotation.__origin__, annotation.__metadata__
         if get_origin(kind) is types.UnionType:
             kind = get_args(kind)[0]
@@ -100,7 +98,7 @@ def _encode_field(number: int, value: Any) -> bytes:
     return _encode_field(number, encode(value))
 
 
-def decode(message: type[M], data: bytes, *path: int) -> M:
+def decode[M: Message](message: type[M], data: bytes, *path: int) -> M:
     """Read `data`, or the message that lies at `path` inside it."""
     try:
         return _decode(message, b"".join(_follow([data], path)))
@@ -117,7 +115,7 @@ def split(data: bytes) -> Iterator[bytes]:
         yield part
 
 
-def _decode(message: type[M], data: bytes) -> M:
+def _decode[M: Message](message: type[M], data: bytes) -> M:
     found = _scan(data)
     values: dict[str, Any] = {}
     for name, path, shape, kind in _fields(message):

@@ -78,7 +78,7 @@ class Resource(Message, frozen=True):
         others = "".join(f", {amount} {name}" for name, amount in self.others.items())
         return f"{self.memory_mb} MB, {self.vcores} vcores{others}"
 
-    def fits_in(self, limit: "Resource") -> bool:
+    def fits_in(self, limit: Resource) -> bool:
         return (
             self.memory_mb <= limit.memory_mb
             and self.vcores <= limit.vcores
@@ -102,7 +102,7 @@ class ApplicationState(enum.IntEnum):
         return self >= ApplicationState.FINISHED
 
     @classmethod
-    def live(cls) -> "list[ApplicationState]":
+    def live(cls) -> list[ApplicationState]:
         return [state for state in cls if state is not cls.UNKNOWN and not state.ended]
 
 

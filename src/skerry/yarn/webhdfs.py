@@ -58,7 +58,7 @@ def _request_data(method: str, url: str, size: int = 0) -> Iterator[http.client.
             try:
                 down = socket.gethostbyname(urlsplit(location).hostname or "")
                 location = _data_node(method, f"{url}&excludedatanodes={down}")
-            except (OSError, RemoteError):  # there is no other
+            except OSError, RemoteError:  # there is no other
                 raise broken from None
             connection = stack.enter_context(_request(method, location, size))
         yield connection
@@ -104,5 +104,5 @@ def _answer(connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
         with response:
             error = json.load(response)["RemoteException"]
         raise refusal(what, error["javaClassName"], error["message"] or "")
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise RemoteError(what, why=f"{response.status} {response.reason}") from None

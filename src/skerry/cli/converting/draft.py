@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Container
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 
@@ -16,7 +16,7 @@ from skerry.spec import documents
 from skerry.spec.loading import Loaded
 from skerry.spec.types import RoleSpec, Spec
 
-Role: TypeAlias = dict[str, Any]
+type Role = dict[str, Any]
 NO_COMMAND = "echo 'This role needs a command.' >&2; exit 1"
 QUEUE = "give it with --cluster 'yarn?queue=NAME'"
 

@@ -18,7 +18,7 @@ _FORBIDDEN = re.compile(f"[\0{MARK}\ud800-\udfff]")
 class Setting:
     """One key's value. A key that is absent or null is a `Setting` too, and is false."""
 
-    def __init__(self, node: "Node | None", file: Path, path: str = "") -> None:
+    def __init__(self, node: Node | None, file: Path, path: str = "") -> None:
         is_null = isinstance(node, Scalar) and node.plain and node in ("", "~", "null")
         self.file, self.path, self._node = file, path, None if is_null else node
         self._read = self._left = False
@@ -37,7 +37,7 @@ class Setting:
     def __contains__(self, key: str) -> bool:
         return key in self._children
 
-    def __getitem__(self, key: str) -> "Setting":
+    def __getitem__(self, key: str) -> Setting:
         self._expect(dict, "a mapping")
         self._read = True
         if key in self:
@@ -47,12 +47,12 @@ class Setting:
         found._read |= not found  # a known key that is set to nothing loses nothing
         return found
 
-    def __iter__(self) -> Iterator["Setting"]:
+    def __iter__(self) -> Iterator[Setting]:
         self._expect(list, "a list")
         self._read = True
         return iter(self._children.values())
 
-    def items(self) -> list[tuple[str, "Setting"]]:
+    def items(self) -> list[tuple[str, Setting]]:
         self._expect(dict, "a mapping")
         self._read = True
         return list(self._children.items())

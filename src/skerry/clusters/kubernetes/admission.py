@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ANY_SIZE = Host("any", capacity=Resources(math.inf, math.inf, math.inf))
 
 
-def limits(cluster: "Kubernetes", role: Role) -> Limits:
+def limits(cluster: Kubernetes, role: Role) -> Limits:
     if block := role.managers.get("kubernetes"):
         patches.checked(block, "kubernetes", ("metadata", "spec", "claim"))
         _try_out(cluster, role)
@@ -27,7 +27,7 @@ def limits(cluster: "Kubernetes", role: Role) -> Limits:
     return Limits("the Kubernetes cluster", hosts or (_ANY_SIZE,), bool(hosts), TOO_LARGE_FIX)
 
 
-def preview(cluster: "Kubernetes", app: str, ask: Ask) -> str:
+def preview(cluster: Kubernetes, app: str, ask: Ask) -> str:
     import yaml
 
     builder = manifests.Builder(cluster, names := Names(app), Shipment("amd64"), None)
@@ -41,7 +41,7 @@ def preview(cluster: "Kubernetes", app: str, ask: Ask) -> str:
     return yaml.safe_dump_all(json.loads(json.dumps(objects)), sort_keys=False)  # with no aliases
 
 
-def _try_out(cluster: "Kubernetes", role: Role) -> None:
+def _try_out(cluster: Kubernetes, role: Role) -> None:
     """Only the server knows what a patch may hold."""
     ask = Ask("trial.0-0", role.name, role.resources, image=role.image, managers=role.managers)
     names = Names("trial")

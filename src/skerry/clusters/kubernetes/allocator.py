@@ -49,7 +49,7 @@ class _Pod(Struct, eq=False):
     granted_at: float = math.inf
     released: bool = False
     warning: str = ""  # why it is slow to start, where its status does not say
-    inlet: "Inlet | None" = None
+    inlet: Inlet | None = None
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -57,7 +57,7 @@ class KubernetesAllocator(Allocator):
     shares_folders = shares_variables = False
 
     def __init__(
-        self, cluster: "Kubernetes", site: "KubernetesSite | None", *, commands: bool, lasting: bool
+        self, cluster: Kubernetes, site: KubernetesSite | None, *, commands: bool, lasting: bool
     ) -> None:
         self._cluster, self._api = cluster, cluster.api
         self._site, attached = site, not site or bool(site.lease)

@@ -6,7 +6,7 @@ import logging
 import re
 import time
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -15,7 +15,7 @@ from skerry.model.errors import SkerryError, summarize
 if TYPE_CHECKING:
     import httpx2
 
-Object: TypeAlias = dict[str, Any]
+type Object = dict[str, Any]
 
 _GROUPS = {
     "jobs": "apis/batch/v1",
@@ -79,7 +79,7 @@ class Server:
 
     def __init__(
         self,
-        client: "httpx2.Client",
+        client: httpx2.Client,
         broken: type[Exception],
         login_errors: tuple[type[Exception], ...],
     ) -> None:
@@ -173,7 +173,7 @@ class Api:
         query: Mapping[str, Any] = {},
         headers: Mapping[str, str] = {},
         timeout: float = 30,
-    ) -> "httpx2.Response":
+    ) -> httpx2.Response:
         """One try. The caller reads the response, and closes it."""
         client, kind = self.server.client, path.partition("/")[0]
         scope = "" if kind == "nodes" else f"namespaces/{self.namespace}/"

@@ -14,10 +14,10 @@ UNFIT_STATUS = 78
 def main(
     version: str,
     inlet_port: int,
-    paths: "list[str]",
-    parcels: "list[tuple[str, int, str]]",
-    launcher: "list[str]",
-    call: "list[str]",
+    paths: list[str],
+    parcels: list[tuple[str, int, str]],
+    launcher: list[str],
+    call: list[str],
 ) -> None:
     """The types are quoted so that an older Python gets as far as saying that it is older."""
     if (found := "{}.{}".format(*sys.version_info)) != version:
@@ -51,7 +51,7 @@ def main(
     sys.modules[call[0]].main(*call[1:])
 
 
-def unpack(parts: "list[str]", folder: str) -> None:
+def unpack(parts: list[str], folder: str) -> None:
     """Undo `shipping.squeeze`."""
     import marshal
     import zlib

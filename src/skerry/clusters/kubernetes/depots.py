@@ -29,7 +29,7 @@ _FIX = "large code and files need a storage class that makes volumes; or put the
 
 class Depots:
     def __init__(
-        self, cluster: "Kubernetes", names: Names, shipment: Shipment, keeper: Object
+        self, cluster: Kubernetes, names: Names, shipment: Shipment, keeper: Object
     ) -> None:
         self._api, self._names, self._keeper = cluster.api, names, keeper
         self._grows = cluster.grows

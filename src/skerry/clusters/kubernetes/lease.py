@@ -30,7 +30,7 @@ class Taken(Exception):
 
 
 class Lease:
-    def __init__(self, api: Api, names: Names, cluster: "Kubernetes") -> None:
+    def __init__(self, api: Api, names: Names, cluster: Kubernetes) -> None:
         """Raises `Taken` if another holds it."""
         self._api, self._began_at, token = api, time.time(), os.urandom(8).hex()
         spec = {"parallelism": 0, "activeDeadlineSeconds": SECONDS, "ttlSecondsAfterFinished": 0}
@@ -68,7 +68,7 @@ class Lease:
 class LeaseLock:
     """A named app's lease, as the lock of its claim."""
 
-    def __init__(self, api: Api, names: Names, cluster: "Kubernetes") -> None:
+    def __init__(self, api: Api, names: Names, cluster: Kubernetes) -> None:
         self._new_lease = functools.partial(Lease, api, names, cluster)
         self.lease: Lease | None = None
 

@@ -68,7 +68,7 @@ class Errand(Struct, frozen=True):
 
 class Builder:
     def __init__(
-        self, cluster: "Kubernetes", names: Names, shipment: Shipment, run: Object | None
+        self, cluster: Kubernetes, names: Names, shipment: Shipment, run: Object | None
     ) -> None:
         self._cluster, self._names, self._shipment, self._run = cluster, names, shipment, run
 
@@ -236,7 +236,7 @@ def job(metadata: Object, template: Object, **spec: object) -> Object:
     return {"metadata": metadata, "spec": {"template": template, **lasting, **spec}}
 
 
-def never_run(cluster: "Kubernetes") -> Object:
+def never_run(cluster: Kubernetes) -> Object:
     """A template for a Job with no pods, which admission policies judge all the same."""
     size = {"cpu": "10m", "memory": "64Mi"}
     main: Object = {"name": MAIN, "image": cluster.image, "securityContext": _UNPRIVILEGED}

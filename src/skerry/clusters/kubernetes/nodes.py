@@ -22,12 +22,12 @@ _SCALES = {"": 1, "m": 1e-3, "k": 1e3} | {
 }
 
 
-def hosts(cluster: "Kubernetes") -> tuple[Host, ...]:
+def hosts(cluster: Kubernetes) -> tuple[Host, ...]:
     """Empty if they cannot be listed."""
     return tuple(_host(node, cluster.gpu) for node in _nodes(cluster.api))
 
 
-def architecture(cluster: "Kubernetes") -> str:
+def architecture(cluster: Kubernetes) -> str:
     """The one that was asked for; or this machine's, if the nodes have it; or else theirs."""
     if cluster.arch:
         return cluster.arch

@@ -26,7 +26,7 @@ class Run:
     """An app with no name takes a lease of its own, which then owns all of it."""
 
     def __init__(
-        self, cluster: "Kubernetes", site: "KubernetesSite | None", errand: manifests.Errand
+        self, cluster: Kubernetes, site: KubernetesSite | None, errand: manifests.Errand
     ) -> None:
         self._cluster, self._api, self._site, self.errand = cluster, cluster.api, site, errand
         script = os.path.basename(sys.argv[0]).removesuffix(".py").strip("-") or "python"

@@ -37,7 +37,7 @@ _WORTH_SQUEEZING_BYTES = 24 << 20
 class Shipper:
     """What it makes lasts as long as the `keeper`, and its depots' pods as long as the `run`."""
 
-    def __init__(self, cluster: "Kubernetes", names: Names, keeper: Object, run: Object) -> None:
+    def __init__(self, cluster: Kubernetes, names: Names, keeper: Object, run: Object) -> None:
         self._cluster, self._names, self._keeper, self._run = cluster, names, keeper, run
         self.cache = Path(skerry_home(), "staged")
 

@@ -53,7 +53,7 @@ class KubernetesSite(Site):
     ships_logs = ends_with_driver = True
     store: KubernetesStore
 
-    def __init__(self, cluster: "Kubernetes", name: str) -> None:
+    def __init__(self, cluster: Kubernetes, name: str) -> None:
         self._cluster, self._api = cluster, cluster.api
         self.name, self.names = name, Names(name)
         self.store = KubernetesStore(self._api, self.names, self._ship_files)
@@ -224,7 +224,7 @@ class KubernetesSite(Site):
         await asyncio.to_thread(self.flush_logs)
         await asyncio.to_thread(self._api.delete, "jobs", self.names.driver, uid=self.run["uid"])
 
-    def _take_settings(self, cluster: Cluster) -> "Kubernetes":
+    def _take_settings(self, cluster: Cluster) -> Kubernetes:
         """The app's, with our own login and namespace, which the recorded string may not name."""
         assert isinstance(cluster, type(self._cluster))
         self._cluster = copy.copy(cluster)

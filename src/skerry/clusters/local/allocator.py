@@ -34,8 +34,8 @@ class LocalAllocator(Allocator):
 
     def __init__(
         self,
-        cluster: "Local",
-        site: "LocalSite | None",
+        cluster: Local,
+        site: LocalSite | None,
         door: Door | None,
         first: Spawned | None,
         *,

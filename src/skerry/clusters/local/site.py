@@ -40,7 +40,7 @@ class LocalSite(FolderSite):
     def stage_code(self, cluster: Cluster, modules_from: str | None) -> None:
         """It is here already."""
 
-    def submit(self, record: "Record") -> None:
+    def submit(self, record: Record) -> None:
         from skerry.clusters.local.spawn import APP_MARK, MARK, run_python
 
         assert self._lock is not None

@@ -24,7 +24,7 @@ def run_python(
     stdout: int,
     pass_fds: Sequence[int],
     detach: bool = False,
-) -> "subprocess.Popen[bytes]":
+) -> subprocess.Popen[bytes]:
     """Call a module's `main` with two arguments, in a session that Ctrl-C does not reach."""
     boot = "import os; os.fork() and os._exit(0); " * detach + _BOOT.format(module)
     return subprocess.Popen(

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlencode
 
 from msgspec.structs import replace
@@ -24,7 +24,6 @@ from skerry.model.roles import Ask, Limits, Role
 if TYPE_CHECKING:
     from skerry import mesos
 
-T = TypeVar("T")
 
 _OPTIONS = (
     *("master", "roles", "folder", "environment", "memory", "driver_memory", "address"),
@@ -171,7 +170,7 @@ class Mesos(SharedCluster):
 
         try:
             agents = blocking(ask()).get("agents", ())
-        except (mesos.AuthenticationError, mesos.Refused):  # that API has its own permissions
+        except mesos.AuthenticationError, mesos.Refused:  # that API has its own permissions
             return ()
         sizes = {capacity_of(agent.get("total_resources", ())) for agent in agents}
         return tuple(Host("an agent", capacity=size) for size in sizes)
@@ -192,7 +191,7 @@ class Mesos(SharedCluster):
         return access
 
 
-def blocking(work: Coroutine[Any, Any, T]) -> T:
+def blocking[T](work: Coroutine[Any, Any, T]) -> T:
     """On a thread of its own, since this one may be running a loop."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)

@@ -40,7 +40,7 @@ _log = logging.getLogger("skerry")
 
 class MesosAllocator(Allocator):
     def __init__(
-        self, cluster: "Mesos", site: "MesosSite | None", *, commands: bool, lasting: bool
+        self, cluster: Mesos, site: MesosSite | None, *, commands: bool, lasting: bool
     ) -> None:
         self._cluster, self._site, self._lasting = cluster, site, lasting
         self._graceful = commands and lasting  # the others also end when Mesos has not killed them
@@ -156,7 +156,7 @@ class MesosAllocator(Allocator):
                 await self._client.close()
                 await self._subscribe()
 
-    async def _consider(self, given: "list[mesos.Offer]") -> None:
+    async def _consider(self, given: list[mesos.Offer]) -> None:
         scripts = {
             revision: await asyncio.to_thread(self._post.script, revision, has_sandbox=True)
             for revision in {ask.revision for ask in self._wanted.values()}
@@ -191,7 +191,7 @@ class MesosAllocator(Allocator):
         for grant in grants:
             self._report(facts.Granted(grant))
 
-    def _update(self, status: "mesos.TaskStatus") -> None:
+    def _update(self, status: mesos.TaskStatus) -> None:
         task = status["task_id"]["value"]
         self._unheard.discard(task)
         if tasks.has_ended(status):
@@ -207,7 +207,7 @@ class MesosAllocator(Allocator):
         self._client.acknowledge(status)
 
     def _outcome(
-        self, container: str, status: "mesos.TaskStatus", output: str
+        self, container: str, status: mesos.TaskStatus, output: str
     ) -> facts.Refused | facts.Ended:
         if status["state"] == "TASK_ERROR":
             return facts.Refused(container, f"Mesos says: {status.get('message')}")

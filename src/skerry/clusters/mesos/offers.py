@@ -20,14 +20,14 @@ Peers = Counter[tuple[str, str, str]]  # containers by role, and "host" or "rack
 
 class Match(NamedTuple):
     ask: Ask
-    offer: "Offer"
+    offer: Offer
     host: Host
-    resources: "list[Resource]"  # for its task, each part as it was offered
+    resources: list[Resource]  # for its task, each part as it was offered
     ports: tuple[tuple[str, int], ...]
 
 
 def match(
-    offers: "Sequence[Offer]",
+    offers: Sequence[Offer],
     asks: Iterable[Ask],
     peers: Peers,
     chance: random.Random,
@@ -78,7 +78,7 @@ def places(role: str, host: Host) -> list[tuple[str, str, str]]:
     return [(role, "host", host.name), (role, "rack", host.rack)]
 
 
-def host_of(offer: "Offer") -> Host:
+def host_of(offer: Offer) -> Host:
     """Named for its agent's address and not its id, which changes when it is set up again."""
     url = offer.get("url", {})
     port = url.get("address", {}).get("port", _USUAL_PORT)
@@ -94,20 +94,20 @@ def host_of(offer: "Offer") -> Host:
     return Host(name, values.get("rack", "default"), labels)
 
 
-def address_of(offer: "Offer") -> str:
+def address_of(offer: Offer) -> str:
     return str(offer.get("url", {}).get("address", {}).get("ip") or offer["hostname"])
 
 
-def capacity_of(resources: "Iterable[Resource]") -> Resources:
+def capacity_of(resources: Iterable[Resource]) -> Resources:
     totals = _totals(filter(_is_plain, resources))
     return Resources(totals["cpus"], totals["mem"] * MIB, totals["gpus"])
 
 
-def _is_plain(resource: "Resource") -> bool:
+def _is_plain(resource: Resource) -> bool:
     return "revocable" not in resource and "disk" not in resource
 
 
-def _totals(resources: "Iterable[Resource]") -> Mapping[str, float]:
+def _totals(resources: Iterable[Resource]) -> Mapping[str, float]:
     totals = dict.fromkeys(_WORDS, 0.0)
     for each in resources:
         if each["name"] in totals:
@@ -124,7 +124,7 @@ def needs(resources: Resources) -> dict[str, float]:
 class _Stock:
     """What is left of one offer."""
 
-    def __init__(self, offer: "Offer") -> None:
+    def __init__(self, offer: Offer) -> None:
         self.offer, self.host = offer, host_of(offer)
         plain = filter(_is_plain, offer.get("resources", ()))
         # What is reserved for us goes first, since nobody else can use it.

@@ -37,7 +37,7 @@ _QUEUED_LOOK_SECONDS = 0.25
 _log = logging.getLogger("skerry")
 
 
-def submit(site: "MesosSite", record: Record) -> None:
+def submit(site: MesosSite, record: Record) -> None:
     """Return once the driver runs, or another process is waiting for its offer."""
     if blocking(_Placer(site, record).try_now()):
         return
@@ -62,7 +62,7 @@ def main(name: str, cluster: str) -> None:
 
 
 class _Placer:
-    def __init__(self, site: "MesosSite", record: Record) -> None:
+    def __init__(self, site: MesosSite, record: Record) -> None:
         self._site, self._cluster = site, cast(Mesos, resolve(record.cluster))
         size = Resources(_DRIVER_CPUS, self._cluster.driver_memory_bytes)
         check_fits(role := Role("driver", 1, size), self._cluster.limits(role), "the driver")
@@ -174,7 +174,7 @@ class _Placer:
                 elif self._launched:  # the launch may have been lost with a master
                     client.reconcile([tasks.reference(self._launched)])
 
-    def _heed(self, client: mesos.SchedulerClient, status: "mesos.TaskStatus") -> None:
+    def _heed(self, client: mesos.SchedulerClient, status: mesos.TaskStatus) -> None:
         """Other tasks' updates are left for the driver."""
         if status["task_id"]["value"] == self._launched:
             client.acknowledge(status)
@@ -186,7 +186,7 @@ class _Placer:
                 self._launched = ""
                 client.revive()
 
-    def _unstarted(self, status: "mesos.TaskStatus") -> AppError:
+    def _unstarted(self, status: mesos.TaskStatus) -> AppError:
         why = tasks.exit_of(status, self._site.driver_output()).with_output()
         if tasks.status_code(status) == code.UNSEEN:
             why = code.unseen(self._cluster)

@@ -43,16 +43,16 @@ def new_id(match: Match) -> str:
     return f"{match.ask.container}~{os.urandom(3).hex()}~{match.offer['agent_id']['value']}"
 
 
-def reference(id: str) -> "TaskReference":
+def reference(id: str) -> TaskReference:
     return {"task_id": {"value": id}, "agent_id": {"value": id.rpartition("~")[2]}}
 
 
-def kill(client: "SchedulerClient", id: str) -> None:
+def kill(client: SchedulerClient, id: str) -> None:
     """Without the agent, Mesos would call an unreachable task unknown, as if it had ended."""
     client.kill(**reference(id), kill_policy=_policy(_KILL_SECONDS))
 
 
-def describe(match: Match, id: str, script: str) -> "TaskInfo":
+def describe(match: Match, id: str, script: str) -> TaskInfo:
     address = shlex.quote(address_of(match.offer))
     variables = f"name={shlex.quote(id)}; export SKERRY_ADDRESS={address}"
     own = {
@@ -65,16 +65,16 @@ def describe(match: Match, id: str, script: str) -> "TaskInfo":
     return cast("TaskInfo", usual | match.ask.managers.get("mesos", {}) | reference(id) | own)
 
 
-def has_ended(status: "TaskStatus") -> bool:
+def has_ended(status: TaskStatus) -> bool:
     return status["state"] not in _ALIVE
 
 
-def status_code(status: "TaskStatus") -> int | None:
+def status_code(status: TaskStatus) -> int | None:
     found = re.search(r"exited with status (\d+)", status.get("message", ""))
     return int(found[1]) if found else None
 
 
-def exit_of(status: "TaskStatus", output: str) -> Exit:
+def exit_of(status: TaskStatus, output: str) -> Exit:
     state, message = status["state"], status.get("message", "").strip()
     cause = _CAUSES.get(status.get("reason", "")) or _CAUSES.get(state)
     if (state == "TASK_KILLED" and status.get("healthy") is False) or (

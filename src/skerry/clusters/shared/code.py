@@ -48,11 +48,11 @@ def enter(folder: str) -> str:
     return f"cd {shlex.quote(folder)} || exit {UNSEEN}\n"
 
 
-def unseen(cluster: "SharedCluster") -> str:
+def unseen(cluster: SharedCluster) -> str:
     return f"could not enter {cluster.root}; give the cluster a `folder` that its nodes share"
 
 
-def ship(cluster: "SharedCluster", modules_from: str | None) -> Shipment:
+def ship(cluster: SharedCluster, modules_from: str | None) -> Shipment:
     if cluster.environment == "shared":
         from skerry.staging.startup import shared_command
 
@@ -79,7 +79,7 @@ def _use(folder: str) -> bool:
     return os.path.isdir(folder)
 
 
-def _unpack(archive: "staging.Archive", entry: str) -> None:
+def _unpack(archive: staging.Archive, entry: str) -> None:
     from skerry import staging
 
     make_private(target := f"{(draft := f'{entry}.{os.urandom(4).hex()}')}/{archive.name}")

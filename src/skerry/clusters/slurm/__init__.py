@@ -88,7 +88,7 @@ class Slurm(SharedCluster):
         return f"<Slurm {self}>"
 
     @functools.cached_property
-    def nodes(self) -> "Nodes":
+    def nodes(self) -> Nodes:
         from skerry.clusters.slurm.nodes import Nodes
 
         return Nodes.listed()

@@ -57,7 +57,7 @@ class _Slot(Struct):
 
 class SlurmAllocator(Allocator):
     def __init__(
-        self, cluster: "Slurm", site: "SlurmSite | None", *, commands: bool, lasting: bool
+        self, cluster: Slurm, site: SlurmSite | None, *, commands: bool, lasting: bool
     ) -> None:
         self._cluster, self._site, self._lasting = cluster, site, lasting
         detached = site is not None and site.own_job
@@ -272,7 +272,7 @@ class SlurmAllocator(Allocator):
             await asyncio.to_thread(self._site.store.write, _QUEUED, queued)
         return True
 
-    def _load_queue(self, site: "SlurmSite") -> list[_Slot]:
+    def _load_queue(self, site: SlurmSite) -> list[_Slot]:
         with contextlib.suppress(msgspec.DecodeError):  # they are then cancelled and asked for anew
             return msgspec.json.decode(site.store.read(_QUEUED) or b"", type=list[_Slot])
         return []

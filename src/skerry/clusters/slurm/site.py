@@ -43,11 +43,11 @@ class SlurmSite(SharedSite):
 
     # For clients.
 
-    def submit(self, record: "Record") -> None:
+    def submit(self, record: Record) -> None:
         self.submitted = True  # as far as is known, should the answer be lost
         try:
             id = self.queue_driver(record)
-        except (UsageError, commands.TooMany):
+        except UsageError, commands.TooMany:
             self.submitted = False
             raise
         self._drivers = [Job(id, "PENDING", "", "", math.inf, math.inf, 0, "", "", "")]
@@ -124,7 +124,7 @@ class SlurmSite(SharedSite):
             succession.cancel()
             self.driven.release()
 
-    def queue_driver(self, record: "Record", after: str = "") -> str:
+    def queue_driver(self, record: Record, after: str = "") -> str:
         cluster = resolve(record.cluster)
         assert isinstance(cluster, Slurm)
         size = Resources(cluster.driver_cpus or 1, cluster.driver_memory_bytes or 0)
@@ -155,7 +155,7 @@ class SlurmSite(SharedSite):
 class _Succession:
     """The successor waits for this job to end. Near the time limit, it stops waiting."""
 
-    def __init__(self, site: SlurmSite, record: "Record") -> None:
+    def __init__(self, site: SlurmSite, record: Record) -> None:
         self._site, self._record = site, record
         self._successor, self._hand_over_at, self._due_at = "", math.inf, 0.0
         self._handing_over, self._expires_at = False, math.inf

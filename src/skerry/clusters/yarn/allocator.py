@@ -56,7 +56,7 @@ class _Wanted(Struct):
 
 class YarnAllocator(Allocator):
     def __init__(
-        self, cluster: "Yarn", site: "YarnSite | None", *, commands: bool, lasting: bool
+        self, cluster: Yarn, site: YarnSite | None, *, commands: bool, lasting: bool
     ) -> None:
         self._cluster, self._site, self._session = cluster, site, cluster.session
         self._program, self._lasting = "command_child" if commands else "worker", lasting

@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.02
 
 @contextlib.asynccontextmanager
 async def attached(
-    cluster: "Yarn", name: str, shipment: Shipment, tags: Sequence[str] = ()
+    cluster: Yarn, name: str, shipment: Shipment, tags: Sequence[str] = ()
 ) -> AsyncIterator[AsyncIterator[yarn.ApplicationMaster]]:
     """Gives a master for each attempt. On leaving, the application is killed unless finished."""
     session = cluster.session
@@ -66,7 +66,7 @@ async def attached(
         stack.push_async_callback(_end, client, new.id)
         await client.submit(application, new)
 
-        async def masters() -> AsyncGenerator[yarn.ApplicationMaster, None]:
+        async def masters() -> AsyncGenerator[yarn.ApplicationMaster]:
             while True:
                 explaining = asyncio.ensure_future(_explain(client, new.id))
                 try:

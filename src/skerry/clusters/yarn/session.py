@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -19,17 +19,16 @@ from skerry.yarn.tokens import Delegation
 if TYPE_CHECKING:
     from skerry.clusters.yarn import Yarn
 
-T = TypeVar("T")
 
 KEYTAB = "skerry.keytab"  # in a detached driver's container
 # Set in a detached driver's container, where the caller's own files and names do not apply.
 HOME_VARIABLE = "SKERRY_YARN_HOME"
 
-_sessions: dict[object, "Session"] = {}
+_sessions: dict[object, Session] = {}
 _making = threading.Lock()
 
 
-def session_for(cluster: "Yarn") -> "Session":
+def session_for(cluster: Yarn) -> Session:
     credentials, folder = yarn.Credentials.from_environment(), cluster.config
     if HOME_VARIABLE in os.environ:
         credentials, folder = _in_container(cluster, credentials), None
@@ -51,7 +50,7 @@ def session_for(cluster: "Yarn") -> "Session":
         return _sessions[key]
 
 
-def _in_container(cluster: "Yarn", given: yarn.Credentials) -> yarn.Credentials:
+def _in_container(cluster: Yarn, given: yarn.Credentials) -> yarn.Credentials:
     if not (cluster.keytab and cluster.principal and given.token(yarn.HDFS_TOKEN)):
         return given
     return yarn.Credentials(principal=cluster.principal, keytab=f"{os.environ['PWD']}/{KEYTAB}")
@@ -75,14 +74,14 @@ class Session:
             raise
         atexit.register(self._close)
 
-    def run(self, call: Coroutine[Any, Any, T]) -> T:
+    def run[T](self, call: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(call, self.loop)
         try:
             return future.result()
         finally:
             future.cancel()
 
-    async def ask(self, call: Coroutine[Any, Any, T]) -> T:
+    async def ask[T](self, call: Coroutine[Any, Any, T]) -> T:
         """`run`, for another event loop."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self.loop))
 

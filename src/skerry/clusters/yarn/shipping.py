@@ -33,7 +33,7 @@ class Shipment(Struct, frozen=True):
     settings: dict[str, str]
 
 
-def prepare(cluster: "Yarn", modules_from: str | None) -> "staging.Runtime":
+def prepare(cluster: Yarn, modules_from: str | None) -> staging.Runtime:
     from skerry import staging
 
     cache = Path(skerry_home(), "staged")
@@ -42,7 +42,7 @@ def prepare(cluster: "Yarn", modules_from: str | None) -> "staging.Runtime":
     )
 
 
-async def ship(cluster: "Yarn", runtime: "staging.Runtime") -> Shipment:
+async def ship(cluster: Yarn, runtime: staging.Runtime) -> Shipment:
     """On the session's loop: upload those of the archives that are not on HDFS yet."""
     session, settings, paths = cluster.session, cluster.settings, {}
     now_ms, uploaded = time.time_ns() // 10**6, False
@@ -58,7 +58,7 @@ async def ship(cluster: "Yarn", runtime: "staging.Runtime") -> Shipment:
     return Shipment(runtime.launcher, paths, settings)
 
 
-async def _upload(session: Session, archive: "staging.Archive", path: str) -> None:
+async def _upload(session: Session, archive: staging.Archive, path: str) -> None:
     from skerry import staging
 
     file, label = await asyncio.to_thread(archive.build), archive.name.removeprefix("skerry-")
@@ -86,7 +86,7 @@ def _prune(session: Session, before_ms: int) -> None:
         run(hdfs.delete(path))
 
 
-def _in_steps(progress: "staging.Progress") -> Callable[[int], None]:
+def _in_steps(progress: staging.Progress) -> Callable[[int], None]:
     before = 0
 
     def advance(total: int) -> None:

@@ -52,7 +52,7 @@ _FINAL = {"failed": yarn.FinalStatus.FAILED, "stopped": yarn.FinalStatus.ENDED}
 class YarnSite(Site):
     ships_logs = True
 
-    def __init__(self, cluster: "Yarn", name: str) -> None:
+    def __init__(self, cluster: Yarn, name: str) -> None:
         self._cluster, self._session = cluster, cluster.session
         self.name, self._folder = name, f"{self._session.home}/apps/{name}"
         self.store = HdfsStore(self._session, self._folder)
@@ -132,7 +132,7 @@ class YarnSite(Site):
         self._submitted = True  # as far as is known, should the answer be lost
         try:
             session.run(session.client.submit(application))
-        except (yarn.RemoteError, UsageError):
+        except yarn.RemoteError, UsageError:
             self._submitted = False
             raise
         if not keytab:
@@ -228,7 +228,7 @@ class YarnSite(Site):
         async with self._master or (await self.register())[0] as master:
             await master.finish(_FINAL.get(outcome, yarn.FinalStatus.SUCCEEDED), reason or "")
 
-    def _data_folder(self, cluster: "Yarn") -> str:
+    def _data_folder(self, cluster: Yarn) -> str:
         return f"{cluster.data}/{self._session.user}/{self.name}"
 
     def _applications(
@@ -250,7 +250,7 @@ class YarnSite(Site):
             fix = f"see `yarn logs -applicationId {application.id}`, and stop it with --force"
             raise AppError(what, why=application.diagnostics.strip(), fix=fix)
 
-    def _stage_keytab(self, cluster: "Yarn") -> dict[str, yarn.LocalResource]:
+    def _stage_keytab(self, cluster: Yarn) -> dict[str, yarn.LocalResource]:
         """As a private file, since the ResourceManager stores a submission where others look."""
         if not (cluster.keytab and self._session.config.uses_kerberos):
             return {}

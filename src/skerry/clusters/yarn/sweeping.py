@@ -17,7 +17,7 @@ _REMOVE = 'test ! -e "$0" || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
 
 
 async def delete_on_nodes(
-    cluster: "Yarn", name: str, shipment: Shipment, folder: str, hosts: Collection[str]
+    cluster: Yarn, name: str, shipment: Shipment, folder: str, hosts: Collection[str]
 ) -> None:
     def failure(host: str, why: str) -> AppError:
         home = f"{cluster.session.home}/apps/{name}"
