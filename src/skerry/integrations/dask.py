@@ -17,6 +17,7 @@ from skerry.integrations import needing_extra
 from skerry.model.errors import EvaluatorLost, LaunchError
 from skerry.model.resources import MIB, parse_memory, positive_number, whole_number
 from skerry.model.threads import thread_variables
+from skerry.wire import tls
 from skerry.wire.addresses import own_addresses
 
 with needing_extra("dask"):
@@ -38,6 +39,15 @@ def _close_all() -> None:
 
 # Dask would do it in `atexit`, by which time a cluster could no longer use threads.
 threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+
+
+class _Security(distributed.Security):  # type: ignore[misc]
+    """With plain sockets, a worker's death could end the scheduler's other links."""
+
+    def _get_tls_context(self, *args: Any) -> Any:
+        context = super()._get_tls_context(*args)
+        context.sslsocket_class = tls.Socket
+        return context
 
 
 class SkerryCluster(distributed.SpecCluster):  # type: ignore[misc]
@@ -74,7 +84,7 @@ class SkerryCluster(distributed.SpecCluster):  # type: ignore[misc]
         # Dask runs a task on each CPU, so libraries must not do so again within each.
         env = {**thread_variables(1, env or {}), **(env or {})}
         self._request: dict[str, Any] = {"cpus": cpus, "memory": memory, "gpus": gpus, "env": env}
-        security = distributed.Security.temporary()
+        security = _Security.temporary()
         listen_on = self._hosts[0] if len(self._hosts) == 1 else "0.0.0.0"
         scheduler = {"protocol": "tls", "host": listen_on, "port": 0, "security": security}
         scheduler |= {"dashboard": True, "dashboard_address": dashboard_address}

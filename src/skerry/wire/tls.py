@@ -4,11 +4,39 @@ import contextlib
 import os
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from skerry.wire.frames import Frame
 from skerry.wire.link import Link
 from skerry.wire.messages import Identity
+
+
+class Socket(ssl.SSLSocket):
+    """One whose failure is its own, and that does not fail for another's.
+
+    Python can leave a broken pipe in OpenSSL's queue of errors, which the whole thread shares. The
+    next call that would block, on any socket, then raises it (CPython's gh-148594).
+    """
+
+    def read(self, *args: Any) -> Any:
+        return _apart(super().read, args)
+
+    def send(self, *args: Any) -> Any:
+        return _apart(super().send, args)
+
+
+def _apart(call: Callable[..., Any], args: tuple[Any, ...], *, retry: bool = True) -> Any:
+    try:
+        return call(*args)
+    except ssl.SSLError:
+        raise
+    except OSError as error:
+        with contextlib.suppress(ssl.SSLError):  # raising one is what empties the queue
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("none")
+        if not (retry and error.errno):  # a socket's own timeout has no number
+            raise
+    return _apart(call, args, retry=False)
 
 
 class TlsLink(Link):
@@ -33,6 +61,7 @@ class Tls:
     def __init__(self, identity: Identity, *, serving: bool) -> None:
         self._serving = serving
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if serving else ssl.PROTOCOL_TLS_CLIENT)
+        context.sslsocket_class = Socket
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         context.check_hostname = False  # the certificate itself is pinned
         context.verify_mode = ssl.CERT_REQUIRED
