@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skerry import UsageError
-from skerry.staging import Progress, cache, modules, packing, prepare, progress
+from skerry.staging import Progress, cache, modules, packages, packing, prepare, progress
 
 
 @pytest.fixture(autouse=True)
@@ -178,3 +178,9 @@ def test_progress_shows_after_a_second(capsys, monkeypatch, seconds, terminal, s
         bar.advance(1 << 20)
         bar.advance(1 << 20)
     assert capsys.readouterr().err.replace(" ", "") == shown.replace(" ", "")
+
+
+def test_a_venvs_own_programs_have_names_that_any_node_can_unpack():
+    assert [
+        name for name in packages.collect().files if not name.isascii() and name[:4] == "bin/"
+    ] == []

@@ -14,7 +14,8 @@ from skerry.staging.hook import OTHER_SITES, SITE, VENV_MARK
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-_VENV_MACHINERY = re.compile(r"python[\d.t]*|[aA]ctivate(\..*|_this\.py)?")
+# Python 3.14 adds a link that begins with pi, which a NodeManager in the C locale cannot unpack.
+_VENV_MACHINERY = re.compile(r"(py|\U0001d70b)thon[\d.t]*|[aA]ctivate(\..*|_this\.py)?")
 
 
 def site_folders() -> list[str]:

@@ -1,3 +1,3 @@
 from reader import through
 
-assert through("run_gang") == "[0, 1]\n"
+assert through("run_gang").splitlines()[-1] == "[0, 1]"  # after what Gloo prints
