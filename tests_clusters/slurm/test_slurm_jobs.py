@@ -118,6 +118,28 @@ def test_a_restarted_function_is_not_swept_up_with_its_predecessor():
     app.destroy()
 
 
+def test_a_function_that_loses_its_job_and_the_successor_goes_on_and_can_be_run_again():
+    async def main(driver):
+        [evaluator] = await driver.request(1)
+        if driver.attempt == 1:
+            await asyncio.sleep(600)
+        return await evaluator.run(abs, -7)
+
+    app = skerry.submit(main, name="orphan", restarts=1)
+    jobs = wait_until(
+        lambda: len(d := [r for r in live_jobs("%T %j %i") if "driver" in r]) > 1 and d
+    )
+    slurm("scancel", *(job.split()[-1] for job in sorted(jobs)))  # the pending one first
+    assert app.result() == 7
+
+    async def again(driver):
+        return len(await driver.request(1))
+
+    assert skerry.submit(again, name="orphan", restarts=1).result() == 1
+    assert [event for event in app.events() if event.cause == "own fault"] == []
+    app.destroy()
+
+
 def test_a_killed_attached_driver_takes_its_queued_jobs_with_it():
     script = "import skerry, time; pool = skerry.Pool(3, cluster=sys.argv[1]); time.sleep(600)"
     command = [sys.executable, "-c", f"import sys; {script}", f"{MANAGED}&extra=--begin=now%2B3600"]

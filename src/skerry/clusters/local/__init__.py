@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from skerry.model.roles import Limits, Role
 from skerry.wire.transport import Door
 
 if TYPE_CHECKING:
+    from skerry.clusters.local.site import LocalSite
     from skerry.clusters.local.spawn import Spawned
 
 _MAX_HOSTS = 10_000
@@ -118,12 +119,11 @@ class Local(Cluster):
         self, site: Site | None = None, *, commands: bool = False, lasting: bool = False
     ) -> Allocator:
         from skerry.clusters.local.allocator import LocalAllocator
-        from skerry.clusters.local.site import LocalSite
         from skerry.clusters.local.spawn import new_door
 
-        assert site is None or isinstance(site, LocalSite)
+        own = cast("LocalSite | None", site)
         door, first = self._head_start or (None if self.hosts or site else new_door(), None)
-        return LocalAllocator(self, site, door, first, commands=commands, lasting=lasting)
+        return LocalAllocator(self, own, door, first, commands=commands, lasting=lasting)
 
     def site(self, name: str) -> Site:
         from skerry.clusters.local.site import LocalSite

@@ -1,7 +1,6 @@
 """Which GPUs this machine has."""
 
 import os
-import shutil
 import subprocess
 from itertools import takewhile
 
@@ -11,8 +10,9 @@ def visible_devices() -> list[str]:
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         entries = (entry.strip() for entry in listed.split(","))
         return list(takewhile(lambda e: e.isdigit() or e.startswith(("GPU-", "MIG-")), entries))
-    if not shutil.which("nvidia-smi"):
-        return []
     query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, timeout=60)
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=60)
+    except FileNotFoundError:
+        return []
     return answer.stdout.split() if answer.returncode == 0 else []

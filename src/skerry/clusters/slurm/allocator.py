@@ -35,7 +35,6 @@ _SUSPECT_SECONDS = 0.25
 _POLLS_AT_ONCE, _STEADY_POLL_SECONDS = 10.0, 10.0  # however much is changing
 _KILL_WAIT_SECONDS = 30.0  # Slurm's default
 _MAX_ARRAY = 1000  # Slurm's default limit
-_QUEUED = "queued.json"
 _FORGOTTEN = Exit(Cause.HOST_LOST, "is no longer known to Slurm")
 _log = logging.getLogger("skerry")
 
@@ -269,12 +268,12 @@ class SlurmAllocator(Allocator):
         self._expect_change(_FIRST_POLL_SECONDS)
         if self._site and self._lasting:
             queued = msgspec.json.encode([s for s in self._by_id.values() if not s.grant])
-            await asyncio.to_thread(self._site.store.write, _QUEUED, queued)
+            await asyncio.to_thread(self._site.store.write, self._site.QUEUED, queued)
         return True
 
     def _load_queue(self, site: SlurmSite) -> list[_Slot]:
         with contextlib.suppress(msgspec.DecodeError):  # they are then cancelled and asked for anew
-            return msgspec.json.decode(site.store.read(_QUEUED) or b"", type=list[_Slot])
+            return msgspec.json.decode(site.store.read(site.QUEUED) or b"", type=list[_Slot])
         return []
 
     def _hold_back(self, slots: list[_Slot], reason: str, *, no_room: bool = True) -> bool:

@@ -31,6 +31,8 @@ _KILL_SECONDS = 90.0
 
 
 class SlurmSite(SharedSite):
+    QUEUED = "queued.json"  # the jobs that have not started, for the next driver
+
     def __init__(self, cluster: Slurm, name: str) -> None:
         super().__init__(cluster, name)
         self._cluster = cluster
@@ -44,6 +46,7 @@ class SlurmSite(SharedSite):
     # For clients.
 
     def submit(self, record: Record) -> None:
+        self.store.write(self.QUEUED, b"")  # an earlier run's containers had the same names
         self.submitted = True  # as far as is known, should the answer be lost
         try:
             id = self.queue_driver(record)
@@ -69,6 +72,8 @@ class SlurmSite(SharedSite):
         record = Ledger(self.store).record
         if not record or record.state.supervisors or not self._drivers:
             return None
+        if record.function and record.function.attempts and record.function.restarts:
+            return None  # the next driver judges whether it may run again
         last = self._drivers[-1]
         id, _, objection = (self.store.read(_REFUSED) or b"").decode().partition(" ")
         if id == last.id:
