@@ -68,8 +68,8 @@ def _wait(pid: int, tick: Callable[[], object]) -> int:
         signal.alarm(1)
 
     before = signal.signal(signal.SIGALRM, ring)
-    signal.alarm(1)
     try:
+        ring()
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     finally:
         signal.alarm(0)
