@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Time a busy pool with and without an open dashboard.
 
-    make bench-dashboard ARGS='[--rounds 10] [--seconds 5] [--workers 2]'
+    make bench-dashboard ARGS='[--rounds 50] [--workers 2]'
 
 `skerry ui` runs on the pool's own machine, beside a viewer that asks for what the page does, as
-often. Both share the pool's CPUs; a browser's drawing is not included. Each round times a new pool
-with them and a new one without, in alternating order, and the median ratio is reported.
+often. Both share the pool's CPUs; a browser's drawing is not included. Each round times one second
+with them and one with both suspended, in alternating order, since a machine's own speed drifts by
+more than they cost. The supervisor's measuring, which is held to 0.5% of a CPU, goes on in both.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import http.client
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -25,7 +27,7 @@ from collections.abc import Callable, Iterator
 import skerry
 
 NAME = "busy"
-BATCH = 2000
+BATCH = 400
 
 
 def view(url: str) -> None:
@@ -59,7 +61,7 @@ def view(url: str) -> None:
 
 
 @contextlib.contextmanager
-def watched() -> Iterator[None]:
+def dashboard() -> Iterator[list[subprocess.Popen[str]]]:
     with contextlib.ExitStack() as stack:
 
         def start(*args: str) -> tuple[subprocess.Popen[str], str]:
@@ -68,9 +70,9 @@ def watched() -> Iterator[None]:
             stack.callback(process.kill)
             return process, process.stdout.readline().strip()
 
-        _, url = start("-m", "skerry", "ui", NAME)
+        server, url = start("-m", "skerry", "ui", NAME)
         viewer, _ = start(__file__, "--view", url)
-        yield
+        yield [server, viewer]
         if viewer.poll() is not None:
             sys.exit("the viewer failed, so this round measured nothing")
 
@@ -90,37 +92,45 @@ def computing(pool: skerry.Pool) -> list[int]:
     return list(pool.map(spin, range(BATCH)))
 
 
-def rate(load: Callable[[skerry.Pool], list[int]], watch: bool, options) -> float:
-    with skerry.Pool(options.workers, name=NAME, cluster="local") as pool:
-        with watched() if watch else contextlib.nullcontext():
-            load(pool)
-            began, done = time.perf_counter(), 0
-            while (seconds := time.perf_counter() - began) < options.seconds:
-                if load(pool) != list(range(BATCH)):
-                    sys.exit("wrong results")
-                done += BATCH
-        return done / seconds
+def rate(load: Callable[[skerry.Pool], list[int]], pool: skerry.Pool) -> float:
+    began, done = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - began) < 1:
+        if load(pool) != list(range(BATCH)):
+            sys.exit("wrong results")
+        done += BATCH
+    return done / seconds
+
+
+def compare(load: Callable[[skerry.Pool], list[int]], options: argparse.Namespace) -> str:
+    rates: dict[bool, list[float]] = {False: [], True: []}
+    with skerry.Pool(options.workers, name=NAME, cluster="local") as pool, dashboard() as processes:
+        rate(load, pool)
+        for number in range(options.rounds):
+            for watch in (False, True) if number % 2 else (True, False):
+                for process in processes:
+                    process.send_signal(signal.SIGCONT if watch else signal.SIGSTOP)
+                rates[watch].append(rate(load, pool))
+    costs = [1 - seen / alone for alone, seen in zip(*rates.values(), strict=True)]
+    alone, seen = map(statistics.mean, rates.values())
+    error = statistics.stdev(costs) / len(costs) ** 0.5
+    return (
+        f"| {load.__name__} | {alone:,.0f} | {seen:,.0f} | {1 - seen / alone:.1%} ± {error:.1%} |"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--view", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.view:
         return view(options.view)
-    print("| Load | Tasks a second, alone | Watched | Slower by: median (least to most) |")
+    print("| Load | Tasks a second, alone | Watched | Slower by, and its standard error |")
     print("|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as os.environ["SKERRY_HOME"]:
         for load in submitting, computing:
-            orders = ([(False, True), (True, False)][n % 2] for n in range(options.rounds))
-            rounds = [{watch: rate(load, watch, options) for watch in order} for order in orders]
-            alone, seen = (statistics.median(r[watch] for r in rounds) for watch in (False, True))
-            costs = [1 - r[True] / r[False] for r in rounds]
-            cost = f"{statistics.median(costs):.1%} ({min(costs):.1%} to {max(costs):.1%})"
-            print(f"| {load.__name__} | {alone:,.0f} | {seen:,.0f} | {cost} |", flush=True)
+            print(compare(load, options), flush=True)
 
 
 if __name__ == "__main__":
