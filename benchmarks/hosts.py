@@ -81,8 +81,13 @@ def far_skerry() -> contextlib.AbstractContextManager[System]:
 
 @contextlib.contextmanager
 def far_distributed() -> Iterator[System]:
+    import ssl
+
     import distributed
 
+    from skerry.wire import tls
+
+    ssl.SSLContext.sslsocket_class = tls.Socket  # or its scheduler loses links that are healthy
     with systems.start_distributed(0, host=NEAR, security=True) as system:
         client = distributed.get_client()
         Path("cert").write_text(client.security.tls_worker_cert)

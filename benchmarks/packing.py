@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time packing an environment of 1 GiB, and unpacking it as a node does, beside venv-pack.
+"""Time packing an environment of about 1 GiB, and unpacking it as a node does, beside venv-pack.
 
     make bench-packing
 
@@ -28,7 +28,7 @@ PACK = {
     "skerry": SKERRY,
     # It refuses an editable install, so it is told to leave those files as they are.
     "venv-pack": "import venv_pack.core as core; core.check_no_editable_packages = id;"
-    " core.pack(output='out/env.tar', force=True)",
+    " import sys; core.pack(sys.prefix, 'out/env.tar', force=True)",
 }
 UNPACK = "import pathlib, subprocess\nfor tar in pathlib.Path('out').glob('**/*.tar'):"
 UNPACK += " subprocess.run(['tar', 'xf', tar, '-C', 'node'], check=True)"

@@ -206,7 +206,7 @@ for count in 2, 16, 128:
         title = f"{count} workers, tasks of {ms} ms, % busy"
         MEASURES[f"{ms}ms_{count}"] = of(title, measure, peers, count)
 for kind in "bytes", "dicts", "numpy", "pandas":
-    for label in "1KiB", "1MiB", "64MiB" if kind == "dicts" else "1GiB":
+    for label in ["1KiB", "1MiB"] + ["1GiB"] * (kind != "dicts"):
         measure = partial(carry, kind=kind, size=SIZES[label])
         MEASURES[f"{kind}_{label}"] = of(f"{label} of {kind} there and back, ms", measure, PEERS)
 
