@@ -1,6 +1,6 @@
 """Containers with a time limit of 400 s, whose successors are asked for after 300."""
 
-from scenario import did, hosts, spec, started, states
+from scenario import did, hosts, instances, spec, started, states
 
 from skerry.core import effects, facts
 from skerry.core.fleet import Fleet
@@ -45,6 +45,18 @@ def test_with_no_room_for_a_successor_it_stops_in_time_for_its_grace():
     limit(simulation)
     assert did(simulation, 370) == ["ask web.0"]
     assert did(simulation, 30) == ["stop web.0", "release web.0", "start web.0"]
+
+
+def test_a_successor_that_is_lost_before_its_turn_is_no_restart():
+    simulation = started(web={"stop": {"drain": 0}})
+    [first] = simulation.manager.grants
+    limit(simulation)
+    assert did(simulation, 295) == []
+    assert simulation.run(30, lambda: len(simulation.manager.grants) > 1)
+    [second] = simulation.manager.grants.keys() - {first}
+    simulation.tell(facts.Ended(second, Exit(Cause.PREEMPTED, "was preempted")))
+    assert did(simulation, 30)[-3:] == ["start web.0", "stop web.0", "release web.0"]
+    assert instances(simulation, "web")[0].restarts == 0
 
 
 def test_a_job_runs_to_the_very_end():

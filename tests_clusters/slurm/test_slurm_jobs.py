@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from real_slurm import cluster, live_jobs, slurm
 from support import MANAGED, SLEEPER, alive, instances, logged, notes, pids, wait_until
@@ -104,6 +105,25 @@ def test_a_queued_job_keeps_its_place_through_a_killed_driver(start):
     os.kill(app.status().driver.pid, signal.SIGKILL)
     app.wait_ready()
     assert f"{queued.split()[0]} RUNNING" in live_jobs("%i %T")
+
+
+def test_jobs_that_have_no_work_yet_outlast_a_change_of_driver(start):
+    """The first is held for the second's address, and that one starts while there is no driver."""
+    late = SLEEPER | {"ports": ["p"], "slurm": {"extra": "--begin=now+5"}}
+    app = start(wait=False, held=SLEEPER | {"env": {"LATE": "${roles.late.p}"}}, late=late)
+    wait_until(lambda: "BeginTime" in (instances(app, "late")[0].reason or ""))
+    wait_until(lambda: "address" in (instances(app, "held")[0].reason or ""))
+    jobs = [row.split()[0] for row in live_jobs("%i %j") if "driver" not in row]
+    keeper = psutil.Process(driver := app.status().driver.pid).parent()
+    keeper.suspend()
+    try:
+        os.kill(driver, signal.SIGKILL)
+        wait_until(lambda: min(row for row in live_jobs("%M %j") if "driver" not in row) > "0:02")
+    finally:
+        keeper.resume()
+    app.wait_ready()
+    assert sorted(jobs) == sorted(r.split()[0] for r in live_jobs("%i %j") if "driver" not in r)
+    assert [instances(app, role)[0].restarts for role in ("held", "late")] == [0, 0]
 
 
 def test_a_restarted_function_is_not_swept_up_with_its_predecessor():

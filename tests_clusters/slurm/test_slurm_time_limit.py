@@ -38,7 +38,7 @@ def test_a_detached_job_and_its_service_outlast_it(start):
         time.sleep(1)
     assert app.status().driver.epoch >= 4
     assert str(app.explain("job")[0].history).count("(expired)") >= 2
-    assert instances(app, "web")[0].restarts == 0
+    assert instances(app, "web")[0].restarts == 0, list(app.events())
 
 
 def test_a_function_that_may_restart_is_not_charged_for_it(tmp_path):

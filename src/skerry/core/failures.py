@@ -120,8 +120,9 @@ def _command_ended(
     if role.restart == "never" and container.phase >= Phase.STARTING:
         instance.outcome = "failed"
         return plans.give_up(world, group, f"{name} {exit.with_output()}")
-    instance.restarts += 1
-    if not (finished or _blames(container, exit)):
+    counts = finished or _blames(container, exit)
+    instance.restarts += counts or container.phase >= Phase.STARTING
+    if not counts:
         return
     _back_off(world, group, instance, container, exit)
     limit = role.failures.max_failures

@@ -14,7 +14,7 @@ def main(name: str, program: str, invited: bytes = b"") -> None:
     gc.disable()  # until the imports are done, which leave nothing to collect
     import msgspec
 
-    from skerry.evaluator.supervisor import Supervisor
+    from skerry.evaluator.supervisor import supervise
     from skerry.evaluator.worker_child import Forked
     from skerry.model.errors import SkerryError
     from skerry.wire.messages import Invitation
@@ -22,9 +22,8 @@ def main(name: str, program: str, invited: bytes = b"") -> None:
     importlib.import_module(f"{__name__}.{program}")
     if not (line := invited or sys.stdin.buffer.readline()):  # the driver ended before it had begun
         return
-    invitation = msgspec.json.decode(line, type=Invitation)
     try:
-        Supervisor(name, invitation).run()
+        supervise(name, msgspec.json.decode(line, type=Invitation))
         return
     except Forked as forked:
         worker = forked.args

@@ -11,6 +11,7 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
 from skerry.evaluator.child import PATROL_SECONDS, Child
@@ -20,6 +21,7 @@ from skerry.evaluator.reactor import Reactor
 from skerry.evaluator.uplink import Uplink
 from skerry.evaluator.worker_child import WorkerChild
 from skerry.files.folders import private_view
+from skerry.model.errors import SkerryError
 from skerry.model.exits import Cause, Exit
 from skerry.wire import messages
 from skerry.wire.frames import ProtocolError
@@ -29,7 +31,33 @@ if TYPE_CHECKING:
     from skerry.evaluator.meter import Meter
 
 _SIGNAL_SECONDS = 0.1
+_HANDOVER_TRIES = 30
+_HANDOVER_PAUSE_SECONDS = 0.5
 _EVICTED = Exit(Cause.PREEMPTED, "was ended, since its supervisor was told to end")
+
+
+def supervise(name: str, invitation: messages.Invitation) -> None:
+    """A container may have queued for hours, so it is not given up when drivers change over.
+
+    One with no work yet may be in no record, so it calls the next driver and does not wait for it.
+    """
+    for tries_left in reversed(range(_HANDOVER_TRIES if invitation.renewed_in else 1)):
+        try:
+            supervisor = Supervisor(name, invitation)
+        except SkerryError, ConnectionError:
+            if not tries_left:
+                raise
+        else:
+            supervisor.run()
+            if not (supervisor.stranded and tries_left):
+                return
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        time.sleep(_HANDOVER_PAUSE_SECONDS)
+        try:
+            with open(invitation.renewed_in, "rb") as file:
+                invitation = msgspec.json.decode(file.read(), type=messages.Invitation)
+        except FileNotFoundError:  # the app has ended
+            return
 
 
 class Supervisor:
@@ -43,6 +71,7 @@ class Supervisor:
         self._reservations: dict[str, Reservation] = {}
         self._exits: dict[str, Exit] = {}
         self._patrolling = self._leaving = False
+        self.stranded = False  # its driver went before giving it any work
 
     def run(self) -> None:
         gc.freeze()  # or collections in the workers would copy the pages that they share with us
@@ -99,7 +128,9 @@ class Supervisor:
                 raise ProtocolError(f"a supervisor cannot take {type(message).__name__}")
 
     def unlinked(self) -> None:
-        if not (self._uplink.can_return and (self._children or self._reservations or self._exits)):
+        has_work = self._children or self._reservations or self._exits
+        if not (self._uplink.can_return and has_work):
+            self.stranded |= not (has_work or self._leaving)
             self._leave()
 
     def congestion_changed(self) -> None:

@@ -46,6 +46,7 @@ class Invitation(Struct, frozen=True):
     # If set, it outlives its driver, and listens here for the next. `{}` stands for its name,
     # and `{address}` for the variable SKERRY_ADDRESS.
     listen_on: str = ""
+    renewed_in: bytes = b""  # a file in which each later driver leaves its own invitation
     parent: int = 0  # the driver's process, if that is its parent and it must not outlive it
     single: bool = False  # it serves one container, and ends with that
     grace_seconds: float = 1.0  # for its children, when it must end

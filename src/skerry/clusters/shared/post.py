@@ -30,7 +30,9 @@ class Post:
 
     def invite(self, invitation: Invitation) -> None:
         """A job that an earlier driver queued will find this one."""
-        FolderStore(self.folder).write("key", msgspec.json.encode(replace(invitation, single=True)))
+        path = os.fsencode(f"{self.folder}/key") if invitation.listen_on else b""
+        invitation = replace(invitation, single=True, renewed_in=path)
+        FolderStore(self.folder).write("key", msgspec.json.encode(invitation))
 
     def script(self, revision: str, *, has_sandbox: bool) -> str:
         """It runs the supervisor that the shell variable `name` names."""
