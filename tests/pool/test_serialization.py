@@ -168,6 +168,20 @@ def test_large_arrays_are_captured_at_submission_and_return_writable(cluster, tm
     assert raw == bumped.tobytes()
 
 
+@pytest.mark.parametrize("size", [(256 << 10) - 1, 256 << 10, 5 << 20])
+def test_large_bytes_keep_their_type_place_and_identity(pool, size):
+    first, second, array = os.urandom(size), os.urandom(size), np.arange(size // 8)
+    value = [first, array, {"again": first}, bytearray(first), second, array[::2], first.hex()]
+    for back in pool.submit(echo, value).result(), *pool.map(echo, [value, pool.put(value)]):
+        np.testing.assert_equal(back, value)
+        assert list(map(type, back)) == list(map(type, value))
+        assert back[0] is back[2]["again"]
+    assert list(pool.map(echo, [b"", first, second])) == [b"", first, second]
+    with pytest.raises(ValueError, match=r"^b") as caught:
+        pool.submit(fail, ValueError(first)).result()
+    assert (caught.value.args, type(caught.value.args[0])) == ((first,), bytes)
+
+
 def test_a_script_needs_no_main_guard(output_of, tmp_path):
     source = (
         "import skerry\nprint('top', file=open('log', 'a'))\n"

@@ -1,9 +1,13 @@
+import pickle
 import random
 import struct
+import tracemalloc
 
 import pytest
 
 from skerry.wire import frames
+from skerry.wire.memory import LARGE_BYTES
+from skerry.wire.pickling import dumps_reply
 
 
 def decode_in_pieces(data, sizes):
@@ -25,7 +29,7 @@ def test_frames_survive_any_split(seed):
     chance = random.Random(seed)
 
     def some_bytes():
-        large = frames.LARGE_BYTES
+        large = LARGE_BYTES
         return chance.randbytes(chance.choice([0, 1, 40, large - 1, large, large + 70_000]))
 
     sent = [
@@ -35,6 +39,23 @@ def test_frames_survive_any_split(seed):
     data = b"".join(part for frame in sent for part in frames.encode(*frame))
     sizes = iter(lambda: chance.choice([1, 7, 33, 4096, 65536, 1 << 20]), None)
     assert decode_in_pieces(data, sizes) == sent
+
+
+def test_large_bytes_are_copied_neither_to_be_sent_nor_to_be_loaded():
+    value = random.Random(0).randbytes(8 << 20)
+    tracemalloc.start()
+    try:
+        body, buffers, *_ = dumps_reply({"key": value})
+        header, sent, *rest = frames.encode(frames.RESULT, 1, 0, 0, body, buffers)
+        decoder = frames.Decoder(frames.TASK_LIMIT_BYTES)
+        decoder.feed(header)
+        decoder.gap[:] = sent
+        decoder.filled(len(sent))
+        [(*_, body, buffers)] = decoder.feed(b"".join(rest))
+        assert pickle.loads(body, buffers=buffers) == {"key": value}
+        assert tracemalloc.get_traced_memory()[1] < 9 << 20
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(("kind", "size"), [(frames.CONTROL, 101), (frames.BUFFER, 1)])

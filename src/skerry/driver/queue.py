@@ -17,7 +17,7 @@ from skerry.wire import failures, frames, logs
 from skerry.wire.frames import FAILURE, RESULT, Frame
 from skerry.wire.functions import Functions, name_of
 from skerry.wire.link import Link
-from skerry.wire.pickling import NO_WANTS, PLAIN, Pickled, Shared, dumps_arguments
+from skerry.wire.pickling import INLINE, NO_WANTS, Pickled, Shared, dumps_arguments
 
 MAX_BACKLOG_BYTES = 512 << 20
 _RECALL_SECONDS = 1.0
@@ -73,7 +73,7 @@ class TaskQueue:
         shared = self.share_function(function)
         if not kwargs:
             for argument in args:
-                if type(argument) not in PLAIN:
+                if type(argument) not in INLINE:
                     break
             else:
                 return shared, (pickle.dumps(args, 5), (), (), NO_WANTS)

@@ -19,9 +19,10 @@ from skerry.evaluator.courier import Courier
 from skerry.evaluator.slate import IDLE, IN_SETUP, IN_TASK, INTERRUPT_SIGNAL, REVOKED, STATE, TICKET
 from skerry.model.errors import Cancelled, SerializationError, SkerryError, summarize
 from skerry.wire import failures, frames, logs, messages, received
-from skerry.wire.frames import CALL, CHUNK, FAILURE, LARGE_BYTES, RESULT, ROWS, Bytes, Frame
+from skerry.wire.frames import CALL, CHUNK, FAILURE, RESULT, ROWS, Bytes, Frame
 from skerry.wire.handshake import Dialler
-from skerry.wire.pickling import PLAIN, dumps_reply
+from skerry.wire.memory import LARGE_BYTES
+from skerry.wire.pickling import INLINE, dumps_reply
 from skerry.wire.received import RECEIVED
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ class Worker:
                 self._interruptible = False
         except BaseException as error:
             return _failure(error)
-        return (RESULT, pickle.dumps(value, 5), ()) if type(value) in PLAIN else _result(value)
+        return (RESULT, pickle.dumps(value, 5), ()) if type(value) in INLINE else _result(value)
 
     def _run_chunk(self, kind: int, first: int, number: int, body: Bytes) -> None:
         slate, channel = self._slate, self._channel
@@ -153,7 +154,7 @@ class Worker:
                 return self._skip(ticket)
             try:
                 value = function(args) if single else function(*args)
-                if type(value) in PLAIN:
+                if type(value) in INLINE or (type(value) is bytes and len(value) < LARGE_BYTES):
                     keep(value)
                     continue
                 # Pickled now, because the next task may change it.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from skerry.groups.mesh import Mesh
-from skerry.wire.frames import LARGE_BYTES
+from skerry.wire.memory import LARGE_BYTES
 
 _UFUNC_NAMES: dict[object, str] = {operator.add: "add", operator.mul: "multiply"}
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from skerry.groups.mesh import SMALL_BYTES, Mesh
-from skerry.wire.frames import Bytes, allocate
+from skerry.wire.frames import Bytes
+from skerry.wire.memory import allocate
 from skerry.wire.pickling import dumps_reply
 
 Parcel = tuple[object, Sequence[int]]  # a value, and the ranks that it is for

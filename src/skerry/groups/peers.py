@@ -5,6 +5,7 @@ from collections import deque
 from skerry.wire import frames
 from skerry.wire.frames import Frame
 from skerry.wire.link import Link
+from skerry.wire.memory import allocate
 
 _MAILBOX_BYTES = 256 << 20
 _MESSAGE_OVERHEAD_BYTES = 256
@@ -50,8 +51,8 @@ class _PieceDecoder(frames.Decoder):
 
     def _make_room(self, kind: int, size: int) -> memoryview:
         if kind != frames.PIECE:
-            return frames.allocate(size)
+            return allocate(size)
         self._rooms.rotate()
         if len(self._rooms[0]) < size:
-            self._rooms[0] = frames.allocate(size)
+            self._rooms[0] = allocate(size)
         return self._rooms[0][:size]

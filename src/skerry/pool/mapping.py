@@ -20,6 +20,7 @@ from skerry.model.errors import SerializationError
 from skerry.pool.progress import Progress
 from skerry.wire import frames
 from skerry.wire.frames import Bytes
+from skerry.wire.memory import LARGE_BYTES
 from skerry.wire.mirror import Snapshot
 from skerry.wire.pickling import PLAIN, Pickled, Shared, dumps_arguments
 
@@ -159,7 +160,10 @@ class Mapping:
             else sum(map(sys.getsizeof, column)) // len(items)
             for column in columns
         )
-        self._enqueue(columns, [], len(items), task_bytes)
+        if task_bytes < LARGE_BYTES:
+            self._enqueue(columns, [], len(items), task_bytes)
+        else:
+            self._capture_rows(zip(*columns, strict=True))
 
     def _capture_rows(self, items: Iterator[tuple[Any, ...]]) -> None:
         rows: list[Pickled] = []
@@ -174,7 +178,7 @@ class Mapping:
                 self.read += 1
                 self._exhausted = True  # results end at the first error
                 return None
-            if row[1] or len(row[0]) >= frames.LARGE_BYTES:  # it travels alone
+            if row[1] or len(row[0]) >= LARGE_BYTES:  # it travels alone
                 self._enqueue_rows(rows[:-1])
                 self._enqueue_rows(rows[-1:])
                 self._queue.wait_for_room(self._time_left())

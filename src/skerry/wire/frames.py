@@ -4,10 +4,12 @@ A frame is a header (kind, ticket, two numbers and the body's length) and a body
 go ahead of their frame as BUFFER frames, straight from and into their own memory.
 """
 
-import mmap
+import io
 import struct
 from collections.abc import Sequence
 from typing import Final
+
+from skerry.wire.memory import LARGE_BYTES, allocate, allocate_bytes
 
 type Bytes = bytes | memoryview
 type Frame = tuple[int, int, int, int, Bytes, Sequence[Bytes]]
@@ -17,7 +19,7 @@ TICKETS_PER_EPOCH: Final = 1 << 40
 
 # Kinds. After each: what its two numbers are.
 CONTROL: Final = 0  # the body is a control message, never a pickle
-BUFFER: Final = 1
+BUFFER: Final = 1  # whether it arrives as `bytes`
 # To a worker.
 SHARE: Final = 2  # shared value, whether tasks may use one loaded copy; its ticket is its scope
 FORGET: Final = 3  # shared value
@@ -43,7 +45,6 @@ LOG: Final = 18  # the body is the caller's levels, or a task's record
 PIECE: Final = 19  # whether more rounds must follow; its ticket is a digest of the call
 WINDOW_PIECE: Final = 20  # the same, then its offset << 32 | its size, in shared memory
 
-LARGE_BYTES: Final = 256 << 10
 HANDSHAKE_LIMIT_BYTES: Final = 16 << 10
 CONTROL_LIMIT_BYTES: Final = 64 << 20
 TASK_LIMIT_BYTES: Final = 1 << 40
@@ -63,23 +64,9 @@ def encode(
     header = _pack(kind, ticket, a, b, len(body))
     parts: list[Bytes] = [header + body] if len(body) < LARGE_BYTES else [header, body]
     if buffers:
-        parts[:0] = [p for each in buffers for p in (_pack(BUFFER, 0, 0, 0, len(each)), each)]
+        headers = [_pack(BUFFER, 0, type(each) is bytes, 0, len(each)) for each in buffers]
+        parts[:0] = [part for pair in zip(headers, buffers, strict=True) for part in pair]
     return parts
-
-
-def allocate(size: int) -> memoryview:
-    """Writable memory. Huge pages make it five times faster to fill than a bytearray."""
-    if size < LARGE_BYTES:
-        return memoryview(bytearray(size))
-    try:
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise OSError(error.errno, f"there is no memory for a value of {size:,} bytes") from None
-    try:  # noqa: SIM105
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    except AttributeError, OSError:  # only advice, and only some kernels take it
-        pass
-    return memoryview(memory)
 
 
 class Decoder:
@@ -91,6 +78,7 @@ class Decoder:
         self._unparsed = b""
         self._buffers: list[Bytes] = []
         self._large: tuple[int, int, int, int, memoryview] | None = None
+        self._bytes: io.BytesIO | None = None  # behind `gap`, if that is to become `bytes`
 
     def feed(self, data: bytes) -> list[Frame]:
         data = self._unparsed + data
@@ -103,7 +91,8 @@ class Decoder:
             start = at + _HEADER_BYTES
             if kind == BUFFER or size >= LARGE_BYTES:
                 part = data[start : start + size]
-                body = self._make_room(kind, size)
+                self._bytes = allocate_bytes(size) if kind == BUFFER and a and size else None
+                body = self._bytes.getbuffer() if self._bytes else self._make_room(kind, size)
                 body[: len(part)] = part
                 self._large, self.gap = (kind, ticket, a, b, body), body
                 frames += self.filled(len(part))
@@ -124,10 +113,13 @@ class Decoder:
             self.gap = self.gap[count:]
             return []
         large, self._large, self.gap = self._large, None, None
-        if large[0] == BUFFER:
-            self._buffers.append(large[4])
-            return []
-        return [(*large, self._take_buffers())]
+        if large[0] != BUFFER:
+            return [(*large, self._take_buffers())]
+        room, self._bytes = self._bytes, None
+        if room:
+            large[4].release()
+        self._buffers.append(room.getvalue() if room else large[4])
+        return []
 
     def _make_room(self, kind: int, size: int) -> memoryview:
         return allocate(size)

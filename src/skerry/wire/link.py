@@ -5,7 +5,8 @@ import select
 import socket
 from collections import deque
 
-from skerry.wire.frames import HANDSHAKE_LIMIT_BYTES, LARGE_BYTES, Bytes, Decoder, Frame
+from skerry.wire.frames import HANDSHAKE_LIMIT_BYTES, Bytes, Decoder, Frame
+from skerry.wire.memory import LARGE_BYTES
 
 _READ_BYTES = 64 << 10
 

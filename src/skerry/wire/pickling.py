@@ -13,15 +13,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from skerry.wire import names, received, reducers
-from skerry.wire.frames import LARGE_BYTES, Bytes, allocate
+from skerry.wire.frames import Bytes
+from skerry.wire.memory import LARGE_BYTES, allocate
 from skerry.wire.names import Wants
 
 type Pickled = tuple[bytes, Sequence[Bytes], Sequence[Shared[Any]], Wants]
 
 # Values of these types cannot change and refer to nothing, so they need no care.
 PLAIN: Final = frozenset({int, float, bool, str, bytes, complex, type(None)})
+# Those of them that are best sent within their pickle, however large they are.
+INLINE: Final = PLAIN - {bytes}
 NO_WANTS: Final[Wants] = {}
 
+_BYTES_OF_NEXT_BUFFER: Final = (
+    b"cbuiltins\nbytes\n" + pickle.NEXT_BUFFER + pickle.TUPLE1 + pickle.REDUCE
+)
 _numbers = itertools.count(1)
 
 
@@ -60,8 +66,8 @@ class Deferred:
 
 class _Pickler(reducers.Pickler):
     def __init__(self, *, in_band: bool = False) -> None:
-        self._parts: list[bytes] = []
-        self._buffers: list[Bytes] = []
+        self._in_band = in_band
+        self._parts: list[Any] = []  # the pickle's pieces, and among them the buffers kept out
         self._needs: list[Shared[Any]] = []
         self._wants: Wants = {}
         sink = types.SimpleNamespace(write=self._parts.append)
@@ -69,14 +75,12 @@ class _Pickler(reducers.Pickler):
 
     def pickle(self, value: object) -> Pickled:
         pickle.Pickler.dump(self, value)
-        body = b"".join(self._parts)
         self.clear_memo()
         self.globals_ref.clear()
-        self._parts.clear()
-        if not (self._buffers or self._needs or self._wants):
-            return body, (), (), NO_WANTS
-        pickled = body, tuple(self._buffers), tuple(self._needs), self._wants
-        self._buffers.clear()
+        body, buffers = (self._parts.pop(), ()) if len(self._parts) == 1 else self._sort_parts()
+        if not (self._needs or self._wants):
+            return body, buffers, (), NO_WANTS
+        pickled = body, buffers, tuple(self._needs), self._wants
         self._needs.clear()
         self._wants = {}
         return pickled
@@ -101,15 +105,38 @@ class _Pickler(reducers.Pickler):
             return received.lent_class, (token,)
         return super().reducer_override(cls)
 
+    def _sort_parts(self) -> tuple[bytes, Sequence[Bytes]]:
+        """Pickle has no hook for `bytes`, but writes a large one itself, just after its header."""
+        body, buffers = [b""], []
+        for part in self._parts:
+            if type(part) is memoryview:
+                buffers.append(part)
+            elif not self._in_band and (header := _header_of(part, body[-1])):
+                body[-1] = body[-1].removesuffix(header) + _BYTES_OF_NEXT_BUFFER
+                buffers.append(part)
+            else:
+                body.append(part)
+        self._parts.clear()
+        return b"".join(body), buffers
+
     def _keep_in_band(self, buffer: Any) -> bool:
         view = buffer.raw()
         if len(view) < LARGE_BYTES:
             return True
-        self._buffers.append(self._hold(view))
+        self._parts.append(self._hold(view))
         return False
 
     def _hold(self, view: memoryview) -> memoryview:
         return view  # a reply is sent before anything else runs
+
+
+def _header_of(part: object, before: object) -> bytes:
+    """Nothing, unless the part is a large `bytes` value."""
+    if type(part) is type(before) is bytes and (size := len(part)) >= LARGE_BYTES:
+        opcode, width = (pickle.BINBYTES8, 8) if size >> 32 else (pickle.BINBYTES, 4)
+        if before.endswith(header := opcode + size.to_bytes(width, "little")):
+            return header
+    return b""
 
 
 class TaskPickler(_Pickler):
