@@ -122,6 +122,13 @@ def test_a_failed_build_leaves_no_archive(folder):
     assert os.listdir("cache") == [".files.lock"]
 
 
+def test_a_file_that_shrinks_while_it_is_packed_is_refused(folder, monkeypatch):
+    (path := folder / "a").write_bytes(bytes(3 << 20))
+    monkeypatch.setattr(Progress, "advance", lambda *_: os.truncate(path, 0))
+    with pytest.raises(UsageError, match="it shrank"):
+        files_archive(folder, "a").build()
+
+
 @pytest.mark.parametrize(("days", "kept"), [(0.5, 6), (2, 3), (31, 1)])
 def test_old_entries_are_pruned(folder, days, kept):
     for number in range(5):

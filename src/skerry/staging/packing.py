@@ -15,6 +15,7 @@ from typing import IO
 from skerry.staging.contents import Contents, unreadable
 from skerry.staging.progress import Progress
 
+_CHUNK_BYTES = 1 << 20
 _UNCHECKED_HASH = struct.pack("<I", 0b01)
 # The second form is what pip writes where the interpreter's path is long or has a space.
 _PYTHON_SHEBANG = re.compile(
@@ -23,18 +24,21 @@ _PYTHON_SHEBANG = re.compile(
 
 
 def write(contents: Contents, output: IO[bytes], progress: Progress) -> None:
-    with tarfile.TarFile(fileobj=output, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        packer = _Packer(tar, contents, progress)
-        for name, text in contents.texts.items():
-            packer.add_text(name, text)
-        for name, (path, status) in contents.files.items():
-            if name not in contents.texts:
-                packer.add_file(name, path, status)
+    packer = _Packer(output, contents, progress)
+    for name, text in contents.texts.items():
+        packer.add_text(name, text)
+    for name, (path, status) in contents.files.items():
+        if name not in contents.texts:
+            packer.add_file(name, path, status)
+    output.write(bytes(2 * tarfile.BLOCKSIZE))
+    output.write(bytes(-output.tell() % tarfile.RECORDSIZE))
 
 
 class _Packer:
-    def __init__(self, tar: tarfile.TarFile, contents: Contents, progress: Progress) -> None:
-        self._tar, self._contents, self._progress = tar, contents, progress
+    """Only the headers are tarfile's, since `TarFile` copies and keeps each, which is slow."""
+
+    def __init__(self, output: IO[bytes], contents: Contents, progress: Progress) -> None:
+        self._output, self._contents, self._progress = output, contents, progress
         self._first_names: dict[object, str] = {}
 
     def add_text(self, name: str, text: str) -> None:
@@ -47,7 +51,7 @@ class _Packer:
         edit = self._contents.edits.get(name)
         if stat.S_ISDIR(status.st_mode):
             header.type = tarfile.DIRTYPE
-            self._tar.addfile(header)
+            self._add_bytes(header, b"")
         elif self._contents.code and name.endswith(".py") and not name.startswith("bin/"):
             with _open(path) as file:
                 source = file.read()
@@ -56,7 +60,7 @@ class _Packer:
         elif (first := self._first_names.setdefault((os.path.realpath(path), edit), name)) != name:
             # Libraries go by several names. Unlike a symbolic link, a hard one cannot dangle.
             header.type, header.linkname = tarfile.LNKTYPE, first
-            return self._tar.addfile(header)
+            return self._add_bytes(header, b"")
         else:
             with _open(path) as file:
                 if self._contents.code and name.startswith("bin/") and file.peek()[:2] == b"#!":
@@ -67,29 +71,24 @@ class _Packer:
         self._progress.advance(status.st_size)
 
     def _add_stream(self, header: tarfile.TarInfo, file: io.BufferedReader) -> None:
-        header.size = os.fstat(file.fileno()).st_size
-        self._tar.addfile(header, _Counted(file, self._progress))
+        header.size = left = os.fstat(file.fileno()).st_size
+        self._output.write(header.tobuf(tarfile.GNU_FORMAT))
+        while left:
+            if not (data := file.read(min(left, _CHUNK_BYTES))):
+                raise unreadable(file.name, "it shrank while it was being packed")
+            left -= self._output.write(data)
+            self._progress.advance(len(data))
+        self._output.write(_padding(header))
 
     def _add_bytes(self, header: tarfile.TarInfo, data: bytes) -> None:
         header.size = len(data)
-        self._tar.addfile(header, io.BytesIO(data))
+        self._output.writelines((header.tobuf(tarfile.GNU_FORMAT), data, _padding(header)))
 
     def _add_bytecode(self, name: str, source: bytes, code: bytes | None) -> None:
         """Python trusts this kind without a look at times, which unpacking may change."""
         if code := code or _compile(name, source):
             data = MAGIC_NUMBER + _UNCHECKED_HASH + source_hash(source) + code
             self._add_bytes(_header(_bytecode_path(name), False), data)
-
-
-class _Counted:
-    def __init__(self, file: io.BufferedReader, progress: Progress) -> None:
-        self._file, self._progress = file, progress
-
-    def read(self, size: int = -1, /) -> bytes:
-        if len(data := self._file.read(size)) < size:
-            raise unreadable(self._file.name, "it shrank while it was being packed")
-        self._progress.advance(len(data))
-        return data
 
 
 def _open(path: str) -> io.BufferedReader:
@@ -103,6 +102,10 @@ def _header(name: str, executable: bool, mtime: float = 1e9) -> tarfile.TarInfo:
     header = tarfile.TarInfo(name)
     header.mode, header.mtime = 0o755 if executable else 0o644, int(mtime)
     return header
+
+
+def _padding(header: tarfile.TarInfo) -> bytes:
+    return bytes(-header.size % tarfile.BLOCKSIZE)
 
 
 def _relocate_script(script: bytes) -> bytes:
