@@ -152,8 +152,8 @@ class Site(abc.ABC):
         """Instances and the hosts that have their data, oldest first, for a lost record."""
         return []
 
-    @abc.abstractmethod
-    def log_names(self) -> list[str]: ...
+    def log_names(self) -> list[str]:
+        return [name for name, _ in self.logs(lambda _: True, 0, lambda: False)]
 
     @abc.abstractmethod
     def destroy(self, record: Record) -> None:
@@ -216,8 +216,7 @@ class Cluster(abc.ABC):
         if environment not in (None, "shared", "pack"):
             fix = 'use "shared" or "pack", or another cluster'
             raise UsageError(f"{self} cannot run in the environment {environment!r}", fix=fix)
-        if missing := [path for path in files if not os.path.exists(path)]:
-            raise UsageError(f"files names {missing[0]!r}, which does not exist")
+        require_files(files)
         return self
 
     def preview(self, app: str, ask: Ask) -> str:
@@ -227,6 +226,11 @@ class Cluster(abc.ABC):
     def warmed(self) -> Self:
         """This cluster for one pool that is about to open, with what is slow already begun."""
         return self
+
+
+def require_files(files: Sequence[str]) -> None:
+    if missing := [path for path in files if not os.path.exists(path)]:
+        raise UsageError(f"files names {missing[0]!r}, which does not exist")
 
 
 def convert_options(options: Mapping[str, str], types: Mapping[str, type]) -> dict[str, object]:

@@ -5,7 +5,6 @@ container's working folder. Nothing here depends on which manager does that.
 """
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -55,8 +54,7 @@ def prepare(
     cache = cache.absolute()
     extras = (_archive("files", _collect_files(files), cache),) if files else ()
     if environment == "shared":
-        import_path = [modules_from, *sys.path] if modules_from else sys.path
-        return Runtime(extras, startup.shared_command([os.path.abspath(p) for p in import_path]))
+        return Runtime(extras, startup.shared_command(modules_from))
 
     if environment == "image" and images:
         own = modules.collect(modules_from, packed=False, with_skerry=False)

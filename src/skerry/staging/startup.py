@@ -41,7 +41,9 @@ PYTHON_NAMES = ("python", "python3", "python{}.{}".format(*sys.version_info))
 SHIPPED_COMMAND = ("/bin/sh", f"{PACKAGES}/start")
 
 
-def shared_command(import_path: list[str]) -> tuple[str, ...]:
+def shared_command(modules_from: str | None) -> tuple[str, ...]:
+    folders = [modules_from, *sys.path] if modules_from else sys.path
+    import_path = [os.path.abspath(folder) for folder in folders]
     boot = f"import os, sys; sys.path[:] = {import_path!a}; {_OWN_PYTHON_FIRST}; {_CALL_MAIN}"
     return sys.executable, "-P", "-c", boot
 

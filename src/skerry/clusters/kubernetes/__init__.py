@@ -1,6 +1,5 @@
 """Kubernetes as a cluster: plain pods, with no operator and no custom resource."""
 
-import copy
 import functools
 import json
 import re
@@ -10,10 +9,11 @@ from os.path import abspath, expanduser
 from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import urlencode
 
-from skerry.clusters.base import Allocator, Cluster, Site, convert_options
+from skerry.clusters.base import Allocator, Site, convert_options
 from skerry.clusters.kubernetes import patches
 from skerry.clusters.kubernetes.api import Api
 from skerry.clusters.kubernetes.names import APP_LABEL, NAME_ANNOTATION
+from skerry.clusters.remote import RemoteCluster
 from skerry.model.errors import UsageError, suggest
 from skerry.model.resources import parse_memory
 from skerry.model.roles import Ask, Limits, Role
@@ -32,11 +32,10 @@ _TYPES: dict[str, type] = {"grows": bool} | dict.fromkeys(
 ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}  # as Kubernetes and Linux name them
 
 
-class Kubernetes(Cluster):
+class Kubernetes(RemoteCluster):
     """Runs evaluators in pods. docs/kubernetes.md describes the options."""
 
     runs_images = True
-    needs_tls = True
 
     def __init__(
         self,
@@ -98,9 +97,6 @@ class Kubernetes(Cluster):
         given = {key: v for key, v in values.items() if v and (key, v) != ("environment", "image")}
         return f"kubernetes?{urlencode(given, safe='/@:')}" if given else "kubernetes"
 
-    def __repr__(self) -> str:
-        return f"<Kubernetes {self}>"
-
     @functools.cached_property
     def api(self) -> Api:
         try:
@@ -113,9 +109,7 @@ class Kubernetes(Cluster):
         return connect(self.config, self.context, self.namespace)
 
     def shipping(self, environment: str | None, files: Sequence[str]) -> Self:
-        twin = copy.copy(self)
-        twin.environment, twin.files = _checked(environment or self.environment), files
-        return twin
+        return super().shipping(_checked(environment or self.environment), files)
 
     def limits(self, role: Role) -> Limits:
         from skerry.clusters.kubernetes import admission

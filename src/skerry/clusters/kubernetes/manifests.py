@@ -81,7 +81,7 @@ class Builder:
         program = "command_child" if errand.commands else "worker"
         call = "skerry.evaluator.on_kubernetes", program, f"{boot.GIVEN}/invitation"
         port = inlet_port(name) * errand.called
-        spec = self._spec(parcels, call, self.resources(ask), port, ask.image)
+        spec = self._spec(parcels, call, self._cluster.sized(ask.resources), port, ask.image)
         spec["volumes"][1]["projected"]["sources"].append({"secret": {"name": errand.invitation}})
         metadata = self._names.metadata(name, "evaluator", self._run)
         metadata["labels"][ROLE_LABEL] = safe(ask.role)
@@ -101,12 +101,6 @@ class Builder:
         own = {key: value for key, value in _block(ask).items() if key != "claim"}
         pod = merge(merge({"metadata": metadata, "spec": spec}, self._cluster.pod), own)
         return _confined(pod, ask.where)
-
-    def resources(self, ask: Ask) -> Resources:
-        wanted = ask.resources
-        return Resources(
-            wanted.cpus, wanted.memory_bytes or self._cluster.memory_bytes, wanted.gpus
-        )
 
     def data_claim(self, ask: Ask) -> Object:
         """It has no owner, so that only `destroy` can cost the data."""

@@ -98,7 +98,7 @@ class Run:
             node,
             self._shipment.zones.get(node, guess),
             address,
-            self._builder(self._shipment).resources(ask),
+            self._cluster.sized(ask.resources),
             pod["metadata"]["name"],
             ports=manifests.ports_of(ask),
             stable_address=service,

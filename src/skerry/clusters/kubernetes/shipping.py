@@ -16,7 +16,7 @@ from skerry.clusters.kubernetes import ARCHITECTURES, nodes
 from skerry.clusters.kubernetes.api import Object
 from skerry.clusters.kubernetes.names import Names
 from skerry.clusters.kubernetes.parcels import DRIVER_KIT, KIT, PART_BYTES, Parcel, Shipment, cut
-from skerry.files.folders import skerry_home
+from skerry.clusters.remote import archives_folder
 from skerry.model.version import VERSION
 from skerry.staging.cache import fetch
 
@@ -39,19 +39,13 @@ class Shipper:
 
     def __init__(self, cluster: Kubernetes, names: Names, keeper: Object, run: Object) -> None:
         self._cluster, self._names, self._keeper, self._run = cluster, names, keeper, run
-        self.cache = Path(skerry_home(), "staged")
+        self.cache = archives_folder()
 
     def ship(
         self, modules_from: str | None = None, *, driver: bool = False, known: Iterable[Parcel] = ()
     ) -> Shipment:
         cluster = self._cluster
-        runtime = staging.prepare(
-            cluster.environment,
-            files=cluster.files,
-            modules_from=modules_from,
-            cache=self.cache,
-            images=True,
-        )
+        runtime = cluster.runtime(modules_from)
         arch = nodes.architecture(cluster)
         kits = {KIT: _EVALUATORS_NEED} | ({DRIVER_KIT: _DRIVERS_NEED} if driver else {})
         archives = [staging.kit(*each, ARCHITECTURES[arch], self.cache) for each in kits.items()]
@@ -71,10 +65,8 @@ class Shipper:
 
     def _as_secrets(self, archive: staging.Archive) -> Parcel | None:
         """None if it is too large."""
-        if (
-            archive.suffix != ".tar"
-            or (path := archive.build()).stat().st_size > _WORTH_SQUEEZING_BYTES
-        ):
+        path = archive.build()
+        if archive.suffix != ".tar" or path.stat().st_size > _WORTH_SQUEEZING_BYTES:
             return None
         kind, lean = f"{archive.name}-squeezed", archive.name == KIT
         squeezed = fetch(
@@ -83,10 +75,8 @@ class Shipper:
             f"{VERSION}-{archive.digest}",
             lambda f: f.write(squeeze(path, lean=lean)),
         )
-        if squeezed.stat().st_size > _MOST_PARTS * PART_BYTES and archive.name not in (
-            KIT,
-            DRIVER_KIT,
-        ):
+        is_kit = archive.name in (KIT, DRIVER_KIT)  # which a depot's own pod starts from
+        if squeezed.stat().st_size > _MOST_PARTS * PART_BYTES and not is_kit:
             return None
         parts = cut(squeezed.read_bytes())
         parcel = Parcel(archive.name, self._name(archive), len(parts))

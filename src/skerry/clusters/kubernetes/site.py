@@ -145,9 +145,6 @@ class KubernetesSite(Site):
         self._api.delete_all("pods", self.names.selector, grace=1)
         self._await_none("pods", self.names.select("evaluator"))
 
-    def log_names(self) -> list[str]:
-        return [name for name, _ in self.logs(lambda _: True, 0, lambda: False)]
-
     def logs(
         self, wanted: Callable[[str], bool], tail: int | None, more: Callable[[], bool]
     ) -> Iterator[tuple[str, bytes]]:

@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlencode
 
-from msgspec.structs import replace
-
 from skerry.clusters.base import Allocator, Site, convert_options
 from skerry.clusters.shared import SharedCluster
 from skerry.core.admission import check_fits
@@ -85,9 +83,6 @@ class Mesos(SharedCluster):
         start = f"mesos://{given.pop('master')}" if plain else "mesos"
         return f"{start}?{urlencode(given, safe='/@:,*')}" if given else start
 
-    def __repr__(self) -> str:
-        return f"<Mesos {self}>"
-
     def limits(self, role: Role) -> Limits:
         if taken := min(_OURS & role.managers.get("mesos", {}).keys(), default=None):
             raise UsageError(f"{role.name} cannot set mesos.{taken}", why="Skerry sets that itself")
@@ -100,7 +95,7 @@ class Mesos(SharedCluster):
     def preview(self, app: str, ask: Ask) -> str:
         from skerry.clusters.mesos.offers import needs
 
-        size = replace(ask.resources, memory_bytes=ask.resources.memory_bytes or self.memory_bytes)
+        size = self.sized(ask.resources)
         wanted = needs(size) | {"ports": [port or "any" for _, port in ask.ports]}
         task = {"name": ask.container, "resources": {k: v for k, v in wanted.items() if v}}
         return "a task, from the first offer that fits: " + json.dumps(

@@ -82,8 +82,7 @@ class MesosAllocator(Allocator):
             if self._failure:
                 self._report(facts.Refused.of(ask.container, self._failure))
             elif ask.container not in self._tasks:
-                memory_bytes = ask.resources.memory_bytes or self._cluster.memory_bytes
-                size = replace(ask.resources, memory_bytes=memory_bytes)
+                size = self._cluster.sized(ask.resources)
                 self._wanted[ask.container] = ask = replace(ask, resources=size)
                 if ask.last_ports and len(ask.where.hosts) == 1:
                     self._insist_on_ports(ask)

@@ -10,7 +10,7 @@ from skerry.clusters.mesos import Mesos, blocking, placing, tasks
 from skerry.clusters.shared.lease import Lease
 from skerry.clusters.shared.site import SharedSite
 from skerry.model.errors import AppError
-from skerry.store.record import Ledger, Record
+from skerry.store.record import Record
 
 _FRAMEWORK = "framework"
 _FAILOVER_SECONDS = 7 * 24 * 3600.0  # for which instances run on without a driver
@@ -33,11 +33,11 @@ class MesosSite(SharedSite):
     def delay(self) -> str | None:
         if not self.queued.is_held() or self.driven.is_held():
             return None
-        return (self.store.read(placing.DELAY) or b"").decode() or None
+        return self.note(placing.DELAY) or None
 
     def obituary(self) -> str | None:
         """Instances outlive their driver, so only one that never began leaves nothing running."""
-        return (self.store.read(placing.FAILURE) or b"").decode() or None
+        return self.note(placing.FAILURE) or None
 
     def kill(self, driver_pid: int | None) -> None:
         self.queued.revoke()
@@ -49,9 +49,7 @@ class MesosSite(SharedSite):
     def recorded_tasks(self) -> list[str]:
         """A damaged record names none."""
         with contextlib.suppress(AppError):
-            if record := Ledger(self.store).record:
-                fleet = record.function and record.function.fleet
-                return [*(fleet or record.state).supervisors]
+            return self.recorded_supervisors()
         return []
 
     def remember_framework(self, id: str) -> None:
@@ -91,7 +89,7 @@ class MesosSite(SharedSite):
             blocking(self._tear_down(framework))
 
     def _framework(self) -> str | None:
-        return (self.store.read(_FRAMEWORK) or b"").decode() or None
+        return self.note(_FRAMEWORK) or None
 
     async def _tear_down(self, framework: str) -> None:
         with contextlib.suppress(mesos.FrameworkRemoved):

@@ -4,16 +4,14 @@ import contextlib
 import os
 import shlex
 import subprocess
-import sys
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
 from skerry.clusters.shipments import Shipments
-from skerry.files.folders import make_private, names_in, remove_tree, skerry_home
+from skerry.files.folders import make_private, names_in, remove_tree
 from skerry.model.errors import AppError, UsageError
 from skerry.store.shared import SharedStore
 
@@ -56,14 +54,8 @@ def ship(cluster: SharedCluster, modules_from: str | None) -> Shipment:
     if cluster.environment == "shared":
         from skerry.staging.startup import shared_command
 
-        path = [modules_from, *sys.path] if modules_from else sys.path
-        return Shipment(shared_command([os.path.abspath(entry) for entry in path]))
-    from skerry import staging
-
-    cache = Path(skerry_home(), "staged")
-    runtime = staging.prepare(
-        cluster.environment, files=cluster.files, modules_from=modules_from, cache=cache
-    )
+        return Shipment(shared_command(modules_from))
+    runtime = cluster.runtime(modules_from)
     folders = tuple(f"{cluster.root}/cache/{each.digest}/{each.name}" for each in runtime.archives)
     missing = [pair for pair in zip(runtime.archives, folders, strict=True) if not _use(pair[1])]
     for archive, folder in missing:

@@ -99,10 +99,18 @@ class SharedSite(FolderSite):
     def has_instances(self) -> bool:
         """Whether a driver that keeps failing is still needed."""
         with contextlib.suppress(OSError):
-            record = Ledger(self.store).record
-            state = record and ((record.function and record.function.fleet) or record.state)
-            return bool(state and state.supervisors and self.driven.is_ours())
+            return bool(self.recorded_supervisors() and self.driven.is_ours())
         return True
+
+    def recorded_supervisors(self) -> list[str]:
+        if not (record := Ledger(self.store).record):
+            return []
+        fleet = record.function and record.function.fleet
+        return [*(fleet or record.state).supervisors]
+
+    def note(self, name: str) -> str:
+        """A private file's text, or nothing."""
+        return (self.store.read(name) or b"").decode()
 
     def has_ended(self) -> bool:
         record = Ledger(self.store).record

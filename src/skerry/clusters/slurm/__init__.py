@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlencode
 
-from msgspec.structs import replace
-
 from skerry.clusters.base import Allocator, Site, convert_options
 from skerry.clusters.shared import SharedCluster
 from skerry.clusters.slurm.options import Options
@@ -84,9 +82,6 @@ class Slurm(SharedCluster):
             del given["environment"]
         return f"slurm?{urlencode(given, safe='/:,')}" if given else "slurm"
 
-    def __repr__(self) -> str:
-        return f"<Slurm {self}>"
-
     @functools.cached_property
     def nodes(self) -> Nodes:
         from skerry.clusters.slurm.nodes import Nodes
@@ -101,9 +96,8 @@ class Slurm(SharedCluster):
 
     def preview(self, app: str, ask: Ask) -> str:
         options = self.options.updated(ask.managers.get("slurm", {}))
-        size = replace(ask.resources, memory_bytes=ask.resources.memory_bytes or self.memory_bytes)
         places = self.nodes.arguments(ask.where, options.partition) or ()
-        return shlex.join(["sbatch", *places, *options.arguments(size)])
+        return shlex.join(["sbatch", *places, *options.arguments(self.sized(ask.resources))])
 
     def allocator(
         self, site: Site | None = None, *, commands: bool = False, lasting: bool = False

@@ -114,8 +114,7 @@ class SlurmAllocator(Allocator):
             if self._failure:
                 self._report(facts.Refused.of(ask.container, self._failure))
             elif ask.container not in self._slots:
-                memory_bytes = ask.resources.memory_bytes or self._cluster.memory_bytes
-                size = replace(ask.resources, memory_bytes=memory_bytes)
+                size = self._cluster.sized(ask.resources)
                 self._slots[ask.container] = _Slot(replace(ask, resources=size), gang)
         self._wake.set()
 

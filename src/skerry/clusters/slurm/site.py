@@ -75,7 +75,7 @@ class SlurmSite(SharedSite):
         if record.function and record.function.attempts and record.function.restarts:
             return None  # the next driver judges whether it may run again
         last = self._drivers[-1]
-        id, _, objection = (self.store.read(_REFUSED) or b"").decode().partition(" ")
+        id, _, objection = self.note(_REFUSED).partition(" ")
         if id == last.id:
             return f"Slurm could never start its driver: {objection}"
         if last.state == "FAILED" and last.status == code.UNSEEN:
@@ -108,7 +108,7 @@ class SlurmSite(SharedSite):
         """Only for the first driver in this job."""
         if not self.own_job:
             return None
-        job, _, expired = (self.store.read(_LAST_JOB) or b"").decode().partition(" ")
+        job, _, expired = self.note(_LAST_JOB).partition(" ")
         self.store.write(_LAST_JOB, f"{self.own_job} ".encode())
         if job in ("", self.own_job):
             return None

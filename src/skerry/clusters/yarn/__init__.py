@@ -1,6 +1,5 @@
 """Hadoop YARN as a cluster."""
 
-import copy
 import functools
 import math
 import os
@@ -10,7 +9,8 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlencode
 
-from skerry.clusters.base import Allocator, Cluster, Site, convert_options
+from skerry.clusters.base import Allocator, Site, convert_options
+from skerry.clusters.remote import RemoteCluster
 from skerry.model.errors import UsageError
 from skerry.model.resources import MIB, Host, Resources, parse_memory, whole_number
 from skerry.model.roles import Ask, Limits, Role
@@ -30,11 +30,8 @@ _TYPES: dict[str, type] = {"priority": int, "memory_slack": float} | dict.fromke
 _RESERVED = r"SKERRY_.*|HADOOP_(CONF_DIR|USER_NAME|TOKEN_FILE_LOCATION)|CLASSPATH"
 
 
-class Yarn(Cluster):
+class Yarn(RemoteCluster):
     """Runs evaluators in YARN containers. docs/yarn.md describes the options."""
-
-    runs_images = False
-    needs_tls = True
 
     def __init__(
         self,
@@ -88,14 +85,6 @@ class Yarn(Cluster):
         }
         return f"yarn?{urlencode(given, safe='/@')}" if given else "yarn"
 
-    def __repr__(self) -> str:
-        return f"<Yarn {self}>"
-
-    def shipping(self, environment: str | None, files: Sequence[str]) -> Self:
-        twin = copy.copy(self)
-        twin.environment, twin.files = environment or self.environment, files
-        return twin
-
     @functools.cached_property
     def settings(self) -> dict[str, str]:
         """What the providers give, merged."""
@@ -142,7 +131,7 @@ class Yarn(Cluster):
     def preview(self, app: str, ask: Ask) -> str:
         from skerry.clusters.yarn.asking import resource_of
 
-        size, where = resource_of(ask.resources, self.memory_bytes), ask.where
+        size, where = resource_of(self.sized(ask.resources)), ask.where
         fields = {"queue": self.queue, "memory-mb": size.memory_mb, "vcores": size.vcores}
         fields |= {"yarn.io/gpu": int(ask.resources.gpus), "label": min(where.labels, default="")}
         fields |= {"hosts": ",".join(sorted(where.hosts)), "racks": ",".join(sorted(where.racks))}

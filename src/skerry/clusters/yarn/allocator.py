@@ -95,7 +95,7 @@ class YarnAllocator(Allocator):
             self.settings = self._shipment.settings
         else:
             self.settings = self._cluster.settings
-            self._runtime = await asyncio.to_thread(shipping.prepare, self._cluster, None)
+            self._runtime = await asyncio.to_thread(self._cluster.runtime, None)
         for _, grant in held:
             self._hold(grant)
         # A pool's application is made by its first request, so that a bad one leaves none.
@@ -108,7 +108,7 @@ class YarnAllocator(Allocator):
             if self._failure:
                 self._refuse(ask.container, self._failure)
             elif ask.container not in self._wanted and ask.container not in self._grants:
-                size = asking.resource_of(ask.resources, self._cluster.memory_bytes)
+                size = asking.resource_of(self._cluster.sized(ask.resources))
                 self._wanted[ask.container] = _Wanted(ask, size, self._loop.time())
         self._hurry()
 
@@ -356,10 +356,8 @@ class YarnAllocator(Allocator):
         self._report(facts.Refused.of(container, error))
 
     def _hold(self, grant: Grant) -> None:
-        self._grants[grant.container], self._by_supervisor[grant.supervisor] = (
-            grant,
-            grant.container,
-        )
+        self._grants[grant.container] = grant
+        self._by_supervisor[grant.supervisor] = grant.container
 
     def _drop(self, container: str) -> None:
         if grant := self._grants.pop(container, None):

@@ -46,8 +46,8 @@ def exit_for(code: int, diagnostics: str) -> Exit:
     return supervisor_exit(code, words)
 
 
-def resource_of(resources: Resources, default_memory_bytes: int) -> yarn.Resource:
-    memory_mb = math.ceil((resources.memory_bytes or default_memory_bytes) / MIB)
+def resource_of(resources: Resources) -> yarn.Resource:
+    memory_mb = math.ceil(resources.memory_bytes / MIB)
     return yarn.Resource(memory_mb, math.ceil(resources.cpus), {yarn.GPU: int(resources.gpus)})
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,7 +13,6 @@ from skerry import yarn
 from skerry.clusters.shipments import Shipments
 from skerry.clusters.yarn.session import Session
 from skerry.clusters.yarn.store import HdfsStore
-from skerry.files.folders import skerry_home
 from skerry.model.errors import AppError
 
 if TYPE_CHECKING:
@@ -31,15 +29,6 @@ class Shipment(Struct, frozen=True):
     launcher: tuple[str, ...]
     archives: dict[str, str]  # their paths, by their names in a container
     settings: dict[str, str]
-
-
-def prepare(cluster: Yarn, modules_from: str | None) -> staging.Runtime:
-    from skerry import staging
-
-    cache = Path(skerry_home(), "staged")
-    return staging.prepare(
-        cluster.environment, files=cluster.files, modules_from=modules_from, cache=cache
-    )
 
 
 async def ship(cluster: Yarn, runtime: staging.Runtime) -> Shipment:

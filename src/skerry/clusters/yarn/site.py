@@ -88,15 +88,11 @@ class YarnSite(Site):
 
     def stage_code(self, cluster: Cluster, modules_from: str | None) -> None:
         assert isinstance(cluster, type(self._cluster))
-        if (
-            cluster.driver_memory_bytes
-            > (most := self._session.maximum(cluster.queue)).memory_mb * MIB
-        ):
+        most = self._session.maximum(cluster.queue)
+        if cluster.driver_memory_bytes > most.memory_mb * MIB:
             why = f"the queue {cluster.queue} grants at most {most}"
             raise UsageError("driver_memory is too large", why=why, fix="ask for less")
-        shipment = self._session.run(
-            shipping.ship(cluster, shipping.prepare(cluster, modules_from))
-        )
+        shipment = self._session.run(shipping.ship(cluster, cluster.runtime(modules_from)))
         if (running := bool(self._applications(_LIVE))) and not cluster.providers:
             # An upgrade from the command line cannot name the providers that it was started with.
             shipment = replace(shipment, settings=self.shipments.of(DRIVER).settings)
@@ -157,9 +153,6 @@ class YarnSite(Site):
         for application in self._applications(_LIVE):
             self._session.run(self._session.client.kill(application.id, "stopped by force"))
         self._delete_keytab()
-
-    def log_names(self) -> list[str]:
-        return [name for name, _ in self.logs(lambda _: True, 0, lambda: False)]
 
     def logs(
         self, wanted: Callable[[str], bool], tail: int | None, more: Callable[[], bool]
