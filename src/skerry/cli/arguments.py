@@ -21,6 +21,7 @@ class _Parser(argparse.ArgumentParser):
             # Asking the terminal for its width would import more than most commands need.
             formatter_class=functools.partial(argparse.RawDescriptionHelpFormatter, width=80),
             allow_abbrev=False,
+            add_help=False,
         )
 
     def error(self, message: str) -> NoReturn:
@@ -61,17 +62,20 @@ def _parser(name: str, command: Command) -> _Parser:
     summary = f"{command.summary[0].upper()}{command.summary[1:]}."
     parser = _Parser(f"skerry {name}", summary, f"example:\n  skerry {command.example}")
     parser.usage = " ".join(["%(prog)s", *command.arguments.split(), "[OPTIONS]"])
+    # Adding to the parser itself would import its colours, which takes 5 ms on Python 3.14.
+    group = parser.add_argument_group("options")
+    group.add_argument("-h", "--help", action="help", help="show this help message and exit")
     for word in command.arguments.split():
         bare = word[1:-1] if word.startswith("[") else word
         destination = _DESTINATIONS.get(bare, "target" if "|" in bare else bare.lower())
         count = "*" if bare.endswith("...") else "?" if bare != word else None
         default: list[str] | None = [] if count == "*" else None
-        parser.add_argument(
+        group.add_argument(
             destination, metavar=bare, nargs=count, default=default, help=argparse.SUPPRESS
         )
     for flags, value, help, more in options_of(command):
         shape: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
-        parser.add_argument(*flags, help=help, **shape | more)
+        group.add_argument(*flags, help=help, **shape | more)
     return parser
 
 

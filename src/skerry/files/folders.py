@@ -3,16 +3,23 @@
 import contextlib
 import fcntl
 import os
+import sys
 import time
 from collections.abc import Iterator
 
 
 def skerry_home() -> str:
-    if not (home := os.environ.get("SKERRY_HOME")):
-        import platformdirs
+    home = os.path.expanduser(os.environ.get("SKERRY_HOME") or _default_home())
+    return os.path.realpath(home)
 
-        home = platformdirs.user_state_dir("skerry", appauthor=False)
-    return os.path.realpath(os.path.expanduser(home))
+
+def _default_home() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    if sys.platform == "linux" and os.path.isabs(state):
+        return f"{state}/skerry"  # as platformdirs says, but without the 15 ms of importing it
+    import platformdirs
+
+    return platformdirs.user_state_dir("skerry", appauthor=False)
 
 
 def make_private(folder: str) -> None:
