@@ -69,3 +69,10 @@ def test_a_long_line_is_cut_between_characters():
     data = ("é" * (2 * MAX_LINE_CHARACTERS) + "\nend").encode()
     pieces = (("a", data[at : at + 99_999]) for at in range(0, len(data), 99_999))
     assert [line.text for line in as_lines(pieces)] == [*["é" * MAX_LINE_CHARACTERS] * 2, "end"]
+
+
+def test_lines_are_whole_however_the_pieces_are_cut():
+    data = "a€\n\nb".encode() + b"\xff\nlast\xe2"
+    for size in range(1, len(data) + 1):
+        pieces = [("a.0", data[at : at + size]) for at in range(0, len(data), size)]
+        assert [line.text for line in as_lines(pieces)] == ["a€", "", "b\ufffd", "last\ufffd"]

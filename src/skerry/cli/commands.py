@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ import msgspec
 from skerry import client, clusters
 from skerry.cli import display
 from skerry.cli.terminal import working
-from skerry.client.logs import LogLine, as_blocks
+from skerry.client.logs import as_blocks, as_lines
 from skerry.model.errors import AppError, AppNotFound, UsageError, suggest
 from skerry.model.resources import parse_seconds, whole_number
 from skerry.model.status import ENDED, NAME
@@ -162,7 +163,7 @@ def do_chaos(options: Namespace) -> None:
     print(f"skerry: to make the same choices again, add --seed {seed}", file=sys.stderr)
     for each in kills:
         text = f"killed {each.victim}; it was over in {each.seconds:.2f} s"
-        print(msgspec.json.encode(each).decode() if options.json else text, flush=True)
+        print(_json(each) if options.json else text, flush=True)
 
 
 def do_convert(options: Namespace) -> None:
@@ -174,7 +175,7 @@ def do_convert(options: Namespace) -> None:
 def do_schema(options: Namespace) -> None:
     from skerry.spec.types import json_schema
 
-    print(msgspec.json.format(msgspec.json.encode(json_schema())).decode())
+    print(msgspec.json.format(_json(json_schema())))
 
 
 def do_logs(options: Namespace) -> None:
@@ -183,30 +184,41 @@ def do_logs(options: Namespace) -> None:
     pieces = _connect(options)._log_pieces(role, index, options.follow, tail)
     for name, block in as_blocks(pieces):
         if options.json:
-            lines = [LogLine(name, line)._asdict() for line in block.split("\n")]
-            block = msgspec.json.Encoder().encode_lines(lines).decode()[:-1]
+            lines = [line._asdict() for line in as_lines([(name, block)])]
+            block = msgspec.json.Encoder().encode_lines(lines)
         elif index is None and name != "driver":
-            block = f"{name} | " + block.replace("\n", f"\n{name} | ")
-        print(block, flush=options.follow)
+            label = f"{name} | ".encode()
+            block = label + block.replace(b"\n", b"\n" + label)[: -len(label)]
+        if block.isascii():  # decoding and encoding it would take longer than all the rest
+            sys.stdout.buffer.write(block)
+        else:
+            sys.stdout.write(block.decode(errors="replace"))
+        sys.stdout.flush()
 
 
 def do_events(options: Namespace) -> None:
-    from skerry.cli.observing import print_events
-
     tail = _tail(options)
-    print_events(_connect(options), follow=options.follow, tail=tail, as_json=options.json)
+    for event in _connect(options).events(follow=options.follow, tail=tail):
+        text = _json(event) if options.json else display.event(event, options.name)
+        print(text, flush=options.follow)
 
 
 def do_metrics(options: Namespace) -> None:
-    from skerry.cli.observing import print_metrics
+    from skerry.web import metrics
 
-    print_metrics(_connect(options))
+    sys.stdout.write(metrics.render(_connect(options).status(vitals=True)))
 
 
 def do_ui(options: Namespace) -> None:
-    from skerry.cli.observing import serve_ui
+    from skerry.web.server import Dashboard
 
-    serve_ui(_connect(options), options.port, browse=not options.no_browser)
+    app = _connect(options)
+    with Dashboard(app, options.port) as dashboard, contextlib.suppress(KeyboardInterrupt):
+        print(dashboard.url, flush=True)
+        print(f"skerry: showing {app.name} at that address, until Ctrl-C", file=sys.stderr)
+        if not options.no_browser and sys.stdout.isatty():
+            dashboard.browse()
+        dashboard.wait()
 
 
 def _tail(options: Namespace) -> int | None:
@@ -252,6 +264,10 @@ def _confirm(app: client.App, *, changed: bool = False) -> None:
         print(text, file=sys.stderr)
 
 
-def _answer(options: Namespace, value: object, as_text: Any) -> None:
-    if text := msgspec.json.encode(value).decode() if options.json else as_text():
+def _answer(options: Namespace, value: object, as_text: Callable[[], str]) -> None:
+    if text := _json(value) if options.json else as_text():
         print(text)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

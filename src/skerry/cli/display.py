@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from skerry.cli.terminal import is_terminal, paint
+from skerry.model.events import Event
 from skerry.model.status import ENDED, Change, InstanceStatus, Status
 from skerry.model.text import printable
 
@@ -86,9 +87,18 @@ def explanation(role: str, instances: Sequence[InstanceStatus]) -> str:
         if exit := each.last_exit:
             lines.append(f"  last exit ({exit.cause}): it {exit.with_output()}")
         for happening in each.history:
-            when = time.strftime("%b %d %H:%M:%S", time.localtime(happening.time))
-            lines.append(f"  {when}  {happening.text}")
+            lines.append(f"  {_when(happening.time)}  {happening.text}")
     return printable("\n".join(lines)) or f"{role} has no instances"
+
+
+def event(event: Event, app: str) -> str:
+    subject = event.role or event.host or app
+    subject += "" if event.index is None else f".{event.index}"
+    return printable(f"{_when(event.time)}  {event.kind:14}  {subject} {event.text}")
+
+
+def _when(seconds: float) -> str:
+    return time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
 
 
 def changes(found: Sequence[Change]) -> str:

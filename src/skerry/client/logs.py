@@ -1,7 +1,6 @@
 """Logs as lines."""
 
 import codecs
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import NamedTuple
@@ -16,28 +15,26 @@ class LogLine(NamedTuple):
 
 def as_lines(pieces: Iterable[tuple[str, bytes]]) -> Iterator[LogLine]:
     for name, block in as_blocks(pieces):
-        yield from map(LogLine._make, zip(repeat(name), block.split("\n")))
+        lines = block[:-1].decode(errors="replace").split("\n")
+        yield from map(LogLine._make, zip(repeat(name), lines))
 
 
-def as_blocks(pieces: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, str]]:
-    """Whole lines, without the last one's newline. One that is too long is cut into several."""
-    decoder = codecs.getincrementaldecoder("utf-8")
-    decoders = defaultdict[str, codecs.IncrementalDecoder](lambda: decoder("replace"))
-    partial: dict[str, str] = {}
+def as_blocks(pieces: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+    """Whole lines, each with its newline. One that is too long is cut into several."""
+    partial: dict[str, bytes] = {}
     for name, piece in pieces:
-        text = _fold(partial.pop(name, "") + decoders[name].decode(piece))
-        block, newline, partial[name] = text.rpartition("\n")
-        if newline:
-            yield name, block
-    for name, rest in partial.items():
-        if rest := rest + decoders[name].decode(b"", final=True):
-            yield name, _fold(rest)
+        held = partial.get(name, b"")
+        if len(held) + len(piece) > MAX_LINE_CHARACTERS:
+            held, piece = b"", _fold(held + piece)
+        if end := piece.rfind(b"\n") + 1:
+            yield name, held + memoryview(piece)[:end]  # copied only once
+            held = b""
+        partial[name] = held + piece[end:]
+    yield from ((name, _fold(rest + b"\n")) for name, rest in partial.items() if rest)
 
 
-def _fold(text: str) -> str:
-    if len(text) <= (most := MAX_LINE_CHARACTERS):
-        return text
-    lines = text.split("\n")
-    return "\n".join(
-        line[at : at + most] for line in lines for at in range(0, len(line) or 1, most)
-    )
+def _fold(data: bytes) -> bytes:
+    text, used = codecs.utf_8_decode(data, "replace")  # the last character may be incomplete
+    most, lines = MAX_LINE_CHARACTERS, text.split("\n")
+    parts = (line[at : at + most] for line in lines for at in range(0, len(line) or 1, most))
+    return "\n".join(parts).encode() + data[used:]

@@ -12,7 +12,7 @@ from skerry.files.folders import make_private
 MAX_BYTES = 16 << 20
 OLD_FILES = 3
 _SHORTEST_SECRET = 4  # hiding shorter ones would blot out the whole log
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 16  # with larger ones, malloc returns each to the kernel and faults it in again
 
 
 class Redactor:
