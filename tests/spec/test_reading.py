@@ -129,6 +129,11 @@ def test_durations(text, seconds):
             "command: x\ninstnces: 2",
             r"app.yaml:5: roles.web.instnces is not a known key\n.*'instances'",
         ),
+        (
+            "comand: x\ncpus: many\nstop: {gace: 1}",
+            r"yaml:4: roles.web.comand is not a known key\n.*'command'\?\n"
+            r"  also: roles.web.stop.gace, on line 6, is not a known key; did you mean 'grace'\?$",
+        ),
         ("instances: 2", "roles.web.command is missing"),
         ("command: ' '", "command is empty"),
         ("command: x\ninstances: two", "instances must be a whole number, not 'two'"),

@@ -19,6 +19,7 @@ _SYNONYMS = {
     "depends_on": "after",
     "services": "roles",
 }
+_MOST_UNKNOWN = 20
 _WHOLE = r"[-+]?(0|[1-9][0-9]{0,17})"
 _SHAPES = {list: (inspect.ListType,), dict: (inspect.DictType, inspect.StructType)}
 _NAMES = {
@@ -35,6 +36,7 @@ _NAMES = {
 class Reader:
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}  # by key
+        self._unknown: list[tuple[str, str]] = []  # keys, each with its fix
 
     def read(self, document: Node) -> Spec:
         if not isinstance(document, dict):
@@ -44,6 +46,13 @@ class Reader:
             key: value for key, value in document.items() if not key.startswith(("x-", "$schema"))
         }
         spec: Spec = self._convert(own, inspect.type_info(Spec), "")
+        if self._unknown:
+            (first, fix), *others = self._unknown
+            for key, advice in others:
+                line = f", on line {self.lines[key]}," if self.lines[key] else ""
+                fix += f"\n  also: {key}{line} is not a known key"
+                fix += f"; {advice}" if advice.endswith("?") else ""
+            raise SpecError("is not a known key", key=first, fix=fix)
         return spec
 
     def _convert(self, node: Node, wanted: inspect.Type, key: str) -> Any:
@@ -71,13 +80,19 @@ class Reader:
         fields, values = {field.name: field for field in struct.fields}, {}
         for name, value in node.items():
             at = self._at(key, name)
-            if name not in fields:
+            if name not in fields and len(self._unknown) < _MOST_UNKNOWN:
                 fix = suggest(_SYNONYMS.get(name, name), fields)
                 if not (key or "roles" in node or fix.endswith("?")):
                     fix += "; `skerry convert` reads other tools' files"
-                raise SpecError("is not a known key", key=at, fix=fix)
-            if not _is_nothing(value):
-                values[str(name)] = self._convert(value, fields[name].type, at)
+                self._unknown.append((at, fix))
+            elif name in fields and not _is_nothing(value):
+                try:
+                    values[str(name)] = self._convert(value, fields[name].type, at)
+                except SpecError:
+                    if not self._unknown:
+                        raise
+        if self._unknown:  # from the first of those on, only more of them are looked for
+            return None
         for field in struct.fields:
             if field.required and field.name not in values:
                 raise SpecError("is missing", key=self._at(key, field.name), fix="add it")
