@@ -28,7 +28,7 @@ from skerry.mesos.errors import ProtocolError as BadRecord
 from skerry.model.errors import SpecError, UsageError
 from skerry.model.resources import MIB, Resources, format_memory, parse_memory, parse_seconds
 from skerry.model.roles import Where
-from skerry.spec import documents, references
+from skerry.spec import documents, references, shell
 from skerry.spec.reading import Reader
 from skerry.spec.roles import RoleCompiler, ports_of
 from skerry.wire import frames, messages
@@ -313,7 +313,7 @@ def spec_references(data):
             references.Scope(0, "h", "/d", {"a": 1}, peers, {"k": "v"}).value(reference)
     assert references.expand(text.replace("${", "$${"), None) == text
     # With a newline, a value may appear nowhere in a script.
-    script = references.command_line(text.replace("\0", ""), lambda _: f"{value}\n", env := {})[2]
+    script = shell.command_line(text.replace("\0", ""), lambda _: f"{value}\n", env := {})[2]
     assert "\0" not in script
     assert set(env.values()) <= {f"{value}\n"}
 

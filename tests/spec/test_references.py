@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from skerry.model.roles import Address
-from skerry.spec import references, templates
+from skerry.spec import references, shell, templates
 
 AWKWARD = """/a b/'c'"d"$(touch pwned)`e`\\f*%\n"""
 PEERS = [Address(0, "h0", {"items": 1}), Address(1, "h1", {"items": 2})]
@@ -23,7 +23,7 @@ SCOPE = references.Scope(1, "h1", AWKWARD, {"items": 2}, {"db": PEERS}, {"key": 
     ],
 )
 def test_a_reference_reaches_a_shell_command_as_one_word(script, tmp_path):
-    argv = references.command_line(script, SCOPE.value, env := {})
+    argv = shell.command_line(script, SCOPE.value, env := {})
     printed = subprocess.check_output(argv, env=os.environ | env, cwd=tmp_path, text=True)
     assert (printed, os.listdir(tmp_path)) == (f"[x{AWKWARD}]", [])
 
@@ -46,7 +46,7 @@ def test_only_dotted_references_are_expanded():
     ],
 )
 def test_a_lone_program_takes_the_shells_place(script, takes_over):
-    assert references.command_line(script, SCOPE.value, {})[2].startswith("exec ") == takes_over
+    assert shell.command_line(script, SCOPE.value, {})[2].startswith("exec ") == takes_over
 
 
 def test_a_template_loops_over_a_roles_instances():
@@ -63,7 +63,7 @@ def test_a_template_loops_over_a_roles_instances():
 @pytest.mark.parametrize("opening", ["EOF", "'EOF'", "-EOF"])
 def test_a_reference_in_or_after_a_here_document_is_its_value(opening):
     script = f"cat <<{opening}\nit's ${{instance.data}}\nEOF\nprintf %s ${{instance.data}}"
-    argv = references.command_line(script, lambda _: "a 'b' $c", env := {})
+    argv = shell.command_line(script, lambda _: "a 'b' $c", env := {})
     assert (
         subprocess.check_output(argv, env=os.environ | env, text=True) == "it's a 'b' $c\na 'b' $c"
     )

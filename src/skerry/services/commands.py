@@ -8,7 +8,7 @@ from skerry.clusters.base import Site
 from skerry.core import effects
 from skerry.model.definitions import Definition, Test
 from skerry.model.threads import thread_variables
-from skerry.spec import references
+from skerry.spec import references, shell
 from skerry.store.record import Record
 from skerry.wire import messages
 
@@ -43,7 +43,7 @@ def start_message(
     env |= {key: references.expand(text, scope.value) for key, text in definition.env.items()}
 
     def command_line(command: str | tuple[str, ...]) -> list[bytes]:
-        return list(map(_encode, references.command_line(command, scope.value, env)))
+        return list(map(_encode, shell.command_line(command, scope.value, env)))
 
     def probe(test: Test | None) -> messages.Probe | None:
         if test is None:

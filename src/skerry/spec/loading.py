@@ -23,8 +23,8 @@ MAX_APP_INSTANCES = 1_000_000
 
 
 class Deployment:
-    def __init__(self, name: str, roles: list[Compiled], lifetime_seconds: float | None) -> None:
-        self.name, self.roles = name, roles
+    def __init__(self, roles: list[Compiled], lifetime_seconds: float | None) -> None:
+        self.roles = roles
         self.plan = Plan(tuple(each.role for each in roles), lifetime_seconds)
         self.definitions: dict[str, Definition] = {c.role.revision: c.definition for c in roles}
 
@@ -81,7 +81,7 @@ class Loaded:
                         error.what.strip(), key=key, why=error.why, fix=error.fix
                     ) from None
             lifetime = None if spec.lifetime is None else seconds(spec.lifetime, "lifetime")
-        return Deployment(spec.name, roles, lifetime)
+        return Deployment(roles, lifetime)
 
     def secret_variables(self) -> list[str]:
         everywhere = [self.spec.secrets, *(role.secrets for role in self.spec.roles.values())]
