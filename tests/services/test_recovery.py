@@ -270,7 +270,7 @@ def test_a_driver_that_cannot_read_its_record_waits_to_learn_whether_it_was_repl
         ledgers = mock.Mock(side_effect=[OSError("cut off"), Ledger(site.store)])
         monkeypatch.setattr(charter, "Ledger", ledgers)
         confirming = asyncio.ensure_future(old.confirm())
-        await asyncio.wait_for(old.superseded.wait(), 10)
+        await asyncio.wait_for(old.superseded, 10)
         return confirming.done()
 
     skerry.start(app_of(a=SLEEPER)).stop()

@@ -39,8 +39,7 @@ async def _attend_function(site: Site) -> bool:
     from skerry.services.functions import FunctionCharter
 
     charter, loop = FunctionCharter(site, Ledger(site.store)), asyncio.get_running_loop()
-    running = asyncio.ensure_future(charter.run())
-    leaving, interrupted = asyncio.ensure_future(charter.superseded.wait()), False
+    running, interrupted = asyncio.ensure_future(charter.run()), False
 
     def interrupt() -> None:
         nonlocal interrupted
@@ -50,8 +49,8 @@ async def _attend_function(site: Site) -> bool:
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             loop.add_signal_handler(number, interrupt)
-    await asyncio.wait([running, leaving], return_when=asyncio.FIRST_COMPLETED)
-    if leaving.done():
+    await charter.wait(running)
+    if charter.superseded.done():
         raise UsageError(f"the record of {site.name} was changed by another process")
     if not running.cancelled():
         running.result()
@@ -74,12 +73,12 @@ async def _attend(site: Site) -> bool:
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         loop.add_signal_handler(number, interrupt)
     while not (await asyncio.wait([running], timeout=_PROGRESS_SECONDS))[0]:
-        status = charter.status(detailed=False)
+        status = charter.status()
         if status.state != "running" and (progress := status.progress()) != said:
             console.log.warning("skerry: %s", said := progress)
     charter.flush_output()
     if not running.cancelled():
         running.result()
-    if charter.superseded.is_set():
+    if charter.superseded.done():
         raise UsageError(f"the record of {site.name} was changed by another process")
     return signals > 0

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from typing import Any
 
 import msgspec
 
@@ -40,7 +41,7 @@ class AppCharter(Charter):
         self.keys = private.read_keys(site.store)
         self.epoch = self.app.epoch = self.app.epoch + 1
         self.app.driver = None
-        self.superseded = asyncio.Event()
+        self.superseded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._host = socket.gethostname()
         self._clients: set[ControlLink] = set()
         self._answers: set[asyncio.Task[None]] = set()
@@ -107,18 +108,22 @@ class AppCharter(Charter):
                 self._unsaved = ""
             return
 
+    async def wait(self, *work: asyncio.Future[Any], timeout: float | None = None) -> None:
+        """Until any of the work is done, or another driver has the app."""
+        waits = *work, self.superseded
+        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+
     async def _give_way(self, why: str) -> None:
         log.error("skerry: this driver is leaving, for a successor: %s", why)
-        self.superseded.set()
+        if not self.superseded.done():
+            self.superseded.set_result(None)
         await asyncio.Future()  # nothing that it has decided may happen
 
-    def status(self, *, detailed: bool) -> Status:
-        engine = self.engine
+    def status(self, order: orders.Order | None = None) -> Status:
+        engine, detailed = self.engine, isinstance(order, orders.Query) and order.detailed
         status = report.status(engine.fleet.world, self.app.name, engine.now, detailed=detailed)
-        status.cluster, status.driver = (
-            self.app.cluster,
-            DriverStatus(self._host, os.getpid(), self.epoch),
-        )
+        status.cluster = self.app.cluster
+        status.driver = DriverStatus(self._host, os.getpid(), self.epoch)
         return status
 
     async def obey(self, order: orders.Order) -> Status:
@@ -145,7 +150,7 @@ class AppCharter(Charter):
 
     async def _answer(self, client: ControlLink, order: orders.Order) -> None:
         if self._unsaved:
-            status = self.status(detailed=isinstance(order, orders.Query) and order.detailed)
+            status = self.status(order)
             status.reason = f"nothing can change until its record is saved: {self._unsaved}"
             return client.send(orders.Answer(status, self._unsaved))
         if isinstance(order, orders.Kill):

@@ -40,10 +40,8 @@ async def _drive(site: Site) -> None:
         print(f"skerry: {error}", file=sys.stderr)
         return await site.finish("failed", str(error))
     if not (record.function and record.state.phase in ENDED):
-        running = asyncio.ensure_future(charter.run())
-        leaving = asyncio.ensure_future(charter.superseded.wait())
-        await asyncio.wait([running, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if leaving.done():
+        await charter.wait(running := asyncio.ensure_future(charter.run()))
+        if charter.superseded.done():
             # At once, since even tidying up could undo its successor's work.
             os._exit(site.ends_with_driver or _lost_only_a_race(record, Ledger(site.store).record))
         running.result()

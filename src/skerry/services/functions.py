@@ -80,7 +80,7 @@ class FunctionCharter(AppCharter):
             self._call.cancel()
         elif isinstance(order, orders.Flex | orders.Upgrade):
             raise UsageError(f"{self.app.name} is a function, which chooses its own evaluators")
-        status = self.status(detailed=isinstance(order, orders.Query) and order.detailed)
+        status = self.status(order)
         status.state = self.app.state.phase
         return status
 

@@ -26,6 +26,8 @@ async def in_script(driver: Driver) -> None:
 class NamedDriver(Driver):
     """`skerry stop` calls `_on_stop`. Unless that is set, it cancels the task that opened this."""
 
+    _charter: _Charter
+
     def __init__(
         self, name: str, cluster: str | Cluster | None, files: Sequence[str], **options: Any
     ) -> None:
@@ -47,17 +49,17 @@ class NamedDriver(Driver):
             site, _ = stack.enter_context(
                 recording(in_script, (), self.name, self.cluster, self._files, 0, attached=True)
             )
-            self._charter = self._keeper = _Charter(site, Ledger(site.store))
+            self._charter = _Charter(site, Ledger(site.store))
             try:
-                await self._keeper.begin()
+                await self._charter.begin()
                 await super().__aenter__()
             except BaseException as error:
-                if not self._keeper.ended:
-                    await self._keeper.end("failed", f"it could not start: {summarize(error)}")
+                if not self._charter.ended:
+                    await self._charter.end("failed", f"it could not start: {summarize(error)}")
                 raise
             self._claim = stack.pop_all()
         try:
-            await self._keeper.open(self, self._stop)
+            await self._charter.open(self, self._stop)
         except BaseException as error:
             await self.__aexit__(None, error, None)
             raise
@@ -65,7 +67,7 @@ class NamedDriver(Driver):
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with self._claim:
-            self._keeper.close()
+            self._charter.close()
             await super().__aexit__(kind, error, trace)
         if self._stopped and self._opener and isinstance(error, asyncio.CancelledError):
             self._opener.uncancel()
@@ -75,14 +77,14 @@ class NamedDriver(Driver):
         """The end is recorded before the manager is told, or it would look like a death."""
         try:
             if self._stopped or isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
-                await self._keeper.end("stopped", None)
+                await self._charter.end("stopped", None)
             elif error:
-                await self._keeper.end("failed", f"it raised {summarize(error)}")
+                await self._charter.end("failed", f"it raised {summarize(error)}")
             else:
-                await self._keeper.end("finished", None)
+                await self._charter.end("finished", None)
         finally:
             await super()._take_down(None if self._stopped else error)
-            await asyncio.to_thread(self._keeper.site.flush_logs)
+            await asyncio.to_thread(self._charter.site.flush_logs)
 
     def _stop(self) -> None:
         self._stopped = AppError(f"{self.name} was stopped", why="someone ran `skerry stop`")
@@ -111,8 +113,5 @@ class _Charter(FunctionCharter):
     async def end(self, phase: AppState, reason: str | None) -> None:
         self.ended = True
         ending = asyncio.ensure_future(self._end(phase, reason))
-        leaving = asyncio.ensure_future(self.superseded.wait())
-        first = asyncio.FIRST_COMPLETED
-        await asyncio.wait([ending, leaving], timeout=_RECORD_SECONDS, return_when=first)
+        await self.wait(ending, timeout=_RECORD_SECONDS)
         ending.cancel()
-        leaving.cancel()

@@ -1,7 +1,6 @@
 """The driver of a spec. The core decides; this passes on orders and keeps the record."""
 
 import asyncio
-from typing import Any
 
 from skerry.clusters.base import Allocator, Cluster, Site
 from skerry.core import effects, facts
@@ -41,10 +40,9 @@ class SpecCharter(AppCharter):
             await self.record()  # the claim comes before anything is done
             self.announce()
             await engine.open()
-            waits: list[asyncio.Future[Any]] = [engine.crashed]
-            waits += (asyncio.ensure_future(e.wait()) for e in (self._ended, self.superseded))
-            for done in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[0]:
-                done.result()
+            await self.wait(engine.crashed, asyncio.ensure_future(self._ended.wait()))
+            if engine.crashed.done():
+                engine.crashed.result()
             await asyncio.sleep(0)  # for the last answers
         finally:
             self.close()
@@ -71,39 +69,33 @@ class SpecCharter(AppCharter):
 
     async def obey(self, order: orders.Order) -> Status:
         app, tell = self.app, self.engine.tell
-        if isinstance(order, orders.Halt):
+        if isinstance(order, orders.Query):
+            await self.engine.adopted()
+        elif isinstance(order, orders.Halt):
             tell(facts.Ending())
         elif isinstance(order, orders.Flex | orders.Upgrade) and order.id not in app.orders:
             if isinstance(order, orders.Flex):
-                tell(
-                    flexing(app.state, order.role, order.count, order.relative, self.cluster.limits)
-                )
+                limits = self.cluster.limits
+                tell(flexing(app.state, order.role, order.count, order.relative, limits))
             else:
                 app.learn(order.definitions, order.hidden)
                 tell(facts.Planned(order.plan))
             app.orders = [*app.orders[1 - _KEPT_ORDERS :], order.id]
-        if isinstance(order, orders.Query):
-            await self.engine.adopted()
-        status = self.status(detailed=isinstance(order, orders.Query) and order.detailed)
+        status = self.status(order)
         await asyncio.shield(self.engine.recorded())
         return status
 
     def command(self, start: effects.Start) -> messages.Start | None:
         container = self.engine.fleet.world.containers.get(start.grant.container)
-        if container is None or start.revision not in self.app.definitions:
+        if container is None or (revision := start.revision) not in self.app.definitions:
             return None  # it has been overtaken
         try:
-            if self.app.definitions[start.revision].secrets and start.revision not in self._secrets:
-                self._secrets[start.revision] = private.read_secrets(
-                    self.site.store, start.revision
-                )
-            known, local = (
-                self._secrets.get(start.revision, {}),
-                self.engine.allocator.shares_variables,
-            )
+            if self.app.definitions[revision].secrets and revision not in self._secrets:
+                self._secrets[revision] = private.read_secrets(self.site.store, revision)
+            known, local = self._secrets.get(revision, {}), self.engine.allocator.shares_variables
             return start_message(start, self.app, self.site, known, local=local)
         except Exception as error:  # a template is user code, and may do anything
-            secrets = (value.encode() for value in self._secrets.get(start.revision, {}).values())
+            secrets = (value.encode() for value in self._secrets.get(revision, {}).values())
             text = str(error) if isinstance(error, SkerryError) else summarize(error)
             problem = Redactor(secrets).redact_text(text.replace("\n  why:", ":"))
         if container.phase is Phase.STARTING:
