@@ -11,10 +11,10 @@ import msgspec
 
 from skerry import clusters
 from skerry.client import launching
-from skerry.client.calls import Waiter
 from skerry.client.contact import COMEBACK_SECONDS, Contact
 from skerry.client.events import as_events
 from skerry.client.logs import LogLine, as_lines
+from skerry.client.waiter import Waiter
 from skerry.clusters import directory
 from skerry.clusters.base import EVENTS, Cluster, only_events
 from skerry.core import facts, plans, report
@@ -78,7 +78,7 @@ class App:
 
         With `vitals`, it has counts of tasks, and CPU and memory; that may take a second.
         """
-        answer = self._contact.query(detailed=detailed, vitals=vitals)
+        answer = self._contact.query(orders.Query(detailed, vitals))
         return answer or self.recorded_status(detailed=detailed, answering=False)
 
     def statuses(self, *, vitals: bool = False) -> Generator[Status]:
@@ -259,23 +259,7 @@ class App:
     def stop(self, *, wait: bool = True, force: bool = False, timeout: float | None = None) -> None:
         """End every instance, and keep the record, logs and data. `force` kills them at once."""
         if force or self._is_queued():
-            try:
-                record = self._contact.record()
-            except AppError:
-                return self._site.kill(None)
-            self._site.kill(record.driver.pid if record.attached and record.driver else None)
-            with launching.claimed(self._site, COMEBACK_SECONDS) as ledger:
-                if ledger.record and record.state.phase not in ENDED:
-                    reason = (
-                        "it was stopped by force" if force else "it was stopped before it began"
-                    )
-                    plans.abandon(ledger.record.state, "stopped", reason, time.time())
-                    ledger.record.driver = None
-                    ledger.save(ledger.record)
-                    event = plans.ended("stopped", reason, time.time())
-                    self._site.keep_log(EVENTS, msgspec.json.encode(event) + b"\n")
-                    self._site.flush_logs()
-            return
+            return self._kill("it was stopped " + ("by force" if force else "before it began"))
 
         def progress(record: Record) -> str:
             instances = (
@@ -323,6 +307,22 @@ class App:
             return has_driver or record.state.phase not in ENDED
 
         return follow if callable(follow) else goes_on if follow else lambda: False
+
+    def _kill(self, reason: str) -> None:
+        """With no help from a driver, so the end is recorded here."""
+        try:
+            record = self._contact.record()
+        except AppError:
+            return self._site.kill(None)
+        self._site.kill(record.driver.pid if record.attached and record.driver else None)
+        with launching.claimed(self._site, COMEBACK_SECONDS) as ledger:
+            if ledger.record and record.state.phase not in ENDED:
+                plans.abandon(ledger.record.state, "stopped", reason, time.time())
+                ledger.record.driver = None
+                ledger.save(ledger.record)
+                event = plans.ended("stopped", reason, time.time())
+                self._site.keep_log(EVENTS, msgspec.json.encode(event) + b"\n")
+                self._site.flush_logs()
 
     def _is_queued(self) -> bool:
         """Whether its first driver has yet to start, so that there is nobody to ask."""

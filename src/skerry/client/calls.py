@@ -1,7 +1,5 @@
 """Giving orders to an app's driver, whichever process that is by now."""
 
-import time
-
 from skerry.clusters.base import Site
 from skerry.model.errors import AppError, UsageError
 from skerry.model.status import Status
@@ -81,28 +79,3 @@ class Caller:
         link = self._site.dial(driver, Transport(keys.client), ANSWER_SECONDS)
         introduce(link, make_hello(keys.client_token), CONTROL_LIMIT_BYTES)
         return link
-
-
-class Waiter:
-    """Paces a wait, and says what it is for once it has lasted."""
-
-    def __init__(self, timeout: float | None = None) -> None:
-        self._began = self._said_at = time.monotonic()
-        self._timeout, self._said = timeout, ""
-        self.deaf_since: float | None = None  # how far into the wait its driver stopped answering
-        self.revived = False  # it has had to start a driver
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._began
-
-    def pause(self, reason: str = "") -> None:
-        elapsed, now = self.elapsed, time.monotonic()
-        if self._timeout is not None and elapsed >= self._timeout:
-            raise TimeoutError(f"gave up after {self._timeout:g} s" + f": {reason}" * bool(reason))
-        if reason and now - self._said_at >= (1 if reason != self._said else 30):
-            import logging
-
-            self._said, self._said_at = reason, now
-            logging.getLogger("skerry").warning("skerry: %s", reason)
-        time.sleep(min(0.01 + elapsed / 50, 0.25))

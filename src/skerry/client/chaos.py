@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 
 from msgspec import Struct
 
-from skerry.client.calls import Waiter
 from skerry.client.contact import Contact
+from skerry.client.waiter import Waiter
 from skerry.model.errors import AppError, UsageError, suggest
 from skerry.model.status import ENDED, InstanceStatus, Status
 from skerry.store.record import Record

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable, Generator
 
 from skerry.client import launching
-from skerry.client.calls import Caller, Waiter
+from skerry.client.calls import Caller
 from skerry.client.logs import as_lines
+from skerry.client.waiter import Waiter
 from skerry.clusters.base import Site
 from skerry.core import facts
 from skerry.model.errors import AppError, AppNotFound
@@ -46,10 +47,10 @@ class Contact:
         except AppError as refusal:
             return f"{refusal.what}: {refusal.why}"
 
-    def query(self, *, detailed: bool, vitals: bool = False) -> Status | None:
+    def query(self, query: orders.Query) -> Status | None:
         """None if the app has ended, or no driver answers soon."""
-        with contextlib.closing(self.queries(orders.Query(detailed, vitals))) as answers:
-            return next(answers)
+        with contextlib.closing(Caller(self._site)) as caller:
+            return self._find(caller, query)
 
     def queries(self, query: orders.Query) -> Generator[Status | None]:
         """As `query`, each time that it is advanced, over one link for as long as that lasts."""

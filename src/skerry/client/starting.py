@@ -1,4 +1,4 @@
-"""Starting detached apps, and showing what that would do."""
+"""Starting detached apps, and recording a new run of a function."""
 
 import contextlib
 import os
