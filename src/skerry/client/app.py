@@ -232,9 +232,10 @@ class App:
             what = f"the spec is for {loaded.spec.name}, not for {self.name}"
             what = f"{self.name} is a function" if record.function else what
             raise UsageError(what, fix="start the spec as an app of its own")
-        restart = launching.default_restart(attached=record.attached)
         cluster = clusters.resolve(record.cluster)
-        new = launching.compile_spec(loaded, self._site, cluster, restart, write=True)
+        new = launching.compile_spec(
+            loaded, self._site, cluster, record, attached=record.attached, write=True
+        )
         hidden = loaded.secret_variables()
         order = orders.Upgrade(os.urandom(8).hex(), new.plan, new.definitions, hidden)
 

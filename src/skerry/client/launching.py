@@ -13,7 +13,6 @@ from skerry.core.fleet import Fleet
 from skerry.core.orders import check_homes
 from skerry.core.state import State
 from skerry.model.errors import AppError
-from skerry.model.roles import Restart
 from skerry.model.status import ENDED
 from skerry.store import private
 from skerry.store.record import FORMAT, Ledger, Record
@@ -58,14 +57,14 @@ def claimed(site: Site, patience_seconds: float = _GLANCE_SECONDS) -> Iterator[L
 
 
 def compile_spec(
-    loaded: Loaded, site: Site, cluster: Cluster, restart: Restart, *, write: bool
+    loaded: Loaded, site: Site, cluster: Cluster, old: Record | None, *, attached: bool, write: bool
 ) -> Deployment:
     """With `write`, its secrets and files are put in the store."""
     stored = site.store.read("salt")
     salt = stored or os.urandom(32)
-    deployment = loaded.compile(restart, salt, cluster.limits)
-    if record := Ledger(site.store).record:
-        check_homes(record.state, deployment.plan)
+    deployment = loaded.compile("never" if attached else "always", salt, cluster.limits)
+    if old:
+        check_homes(old.state, deployment.plan)
     if write:
         site.stage_code(cluster, loaded.spec.folder)
     for each in deployment.roles if write else ():
@@ -113,12 +112,12 @@ def begin(ledger: Ledger, record: Record, site: Site, cluster: Cluster, *, attac
 @contextlib.contextmanager
 def launching(loaded: Loaded, cluster: Cluster, *, attached: bool) -> Iterator[tuple[Site, Record]]:
     """Record a new run of a spec. The caller starts its driver, within the claim."""
-    site, restart = cluster.site(loaded.spec.name), default_restart(attached=attached)
+    site = cluster.site(loaded.spec.name)
     if Ledger(site.store).record is None:  # so that a bad spec leaves no folder behind
-        compile_spec(loaded, site, cluster, restart, write=False)
+        compile_spec(loaded, site, cluster, None, attached=attached, write=False)
     with claimed(site) as ledger:
         record = fresh_record(ledger, site, cluster)
-        deployment = compile_spec(loaded, site, cluster, restart, write=True)
+        deployment = compile_spec(loaded, site, cluster, record, attached=attached, write=True)
         decide_offline(record.state, facts.Planned(deployment.plan))
         for role in deployment.plan.roles:  # starting from a spec forgets what was flexed
             decide_offline(record.state, facts.Flexed(role.name, role.count))
@@ -128,7 +127,3 @@ def launching(loaded: Loaded, cluster: Cluster, *, attached: bool) -> Iterator[t
         record.definitions = deployment.definitions
         begin(ledger, record, site, cluster, attached=attached)
         yield site, record
-
-
-def default_restart(*, attached: bool) -> Restart:
-    return "never" if attached else "always"

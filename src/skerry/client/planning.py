@@ -39,8 +39,10 @@ def plan(
     resolved = clusters.resolve(cluster or directory.cluster_of(loaded.spec.name))
     site = resolved.site(loaded.spec.name)
     record = Ledger(site.store).record
-    restart = launching.default_restart(attached=bool(record and record.attached))
-    deployment = launching.compile_spec(loaded, site, resolved, restart, write=False)
+    attached = bool(record and record.attached)
+    deployment = launching.compile_spec(
+        loaded, site, resolved, record, attached=attached, write=False
+    )
     before = {role.name: role for role in record.state.plan.roles} if record else {}
     changes = []
     for each in deployment.roles:
