@@ -36,11 +36,11 @@ def piece_sizes(work, nanoseconds_each):
     return sizes
 
 
-def test_chunks_grow_to_two_milliseconds_of_work():
+def test_chunks_grow_to_six_milliseconds_of_work():
     sizes = piece_sizes(Span(0, 100_000), 1000)
     assert sizes[0] == 1
-    assert 1990 <= max(sizes) <= 2000
-    assert len(sizes) < 70
+    assert 5990 <= max(sizes) <= 6000
+    assert len(sizes) < 30
 
 
 def test_slow_tasks_and_large_items_go_singly():

@@ -170,6 +170,19 @@ def test_many_threads_share_a_pool(cluster):
         assert all(threads.map(use, range(16)))
 
 
+def test_waiting_threads_get_their_results_in_any_order_and_past_those_that_give_up(tmp_path):
+    gates = [tmp_path / str(n) for n in range(4)]
+    with skerry.Pool(4) as pool, cf.ThreadPoolExecutor(8) as threads:
+        futures = [pool.submit(hold, gate) for gate in gates]
+        impatient = [threads.submit(future.result, 0.05) for future in futures]
+        patient = [threads.submit(future.result) for future in futures]
+        assert {type(each.exception()) for each in impatient} == {TimeoutError}
+        for n in 2, 0, 3, 1:
+            assert not patient[n].done()
+            gates[n].touch()
+            assert patient[n].exception(10) is None
+
+
 def test_an_initializer_in_a_script_shares_its_globals_with_tasks(output_of):
     assert (
         output_of("""

@@ -5,6 +5,7 @@ import operator
 import os
 import threading
 import weakref
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -135,6 +136,37 @@ def test_chunks_do_not_let_tasks_see_each_other(pool):
     assert set(pool.map(append, itertools.repeat([]), range(2000))) == {1}
     assert set(pool.map(functools.partial(append, []), range(2000))) == {1}
     assert list(pool.map(reuse, range(2000))) == [[x] for x in range(2000)]
+
+
+@pytest.mark.parametrize(
+    ("item", "part"),
+    [([], lambda x: x), ({"k": []}, lambda x: x["k"]), (([],), lambda x: x[0])],
+    ids=["flat", "in a dict", "in a tuple"],
+)
+def test_an_item_that_is_given_twice_or_returned_twice_is_two(pool, item, part):
+    def grow(value):
+        part(value).append(0)
+        return len(part(value))
+
+    assert set(pool.map(grow, [item] * 2000)) == {1}
+    assert set(map(grow, pool.map(lambda _: item, range(2000)))) == {1}
+
+
+def test_flat_and_other_values_mix_and_keep_their_types(pool):
+    kinds = [
+        (),
+        (b"x",),
+        (1, "a"),
+        [],
+        {},
+        {(1,): 2},
+        bytearray(b"x"),
+        b"x",
+        None,
+        OrderedDict(a=1),
+    ]
+    for items in kinds * 200, kinds[:5] * 400:
+        assert repr(list(pool.map(echo, items))) == repr(items)
 
 
 def test_items_are_captured_when_map_is_called(pool):

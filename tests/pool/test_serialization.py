@@ -51,6 +51,17 @@ def test_an_exception_keeps_its_type_and_traceback_and_is_not_retried(pool, tmp_
     assert notes(tmp_path / "log") == ["ran"]
 
 
+def test_each_failure_of_one_function_has_its_own_traceback(pool):
+    def divide(a, b, c):
+        return 1 / a + 1 / b if c else {}[a]
+
+    for args in [(0, 1, 1), (1, 0, 1), (1, 1, 0), (2, 1, 0)] * 3:
+        with pytest.raises((ZeroDivisionError, KeyError)) as here:
+            divide(*args)
+        expected = traceback.format_exception(here.value.with_traceback(here.tb.tb_next))
+        assert "".join(expected) in str(pool.submit(divide, *args).exception().__cause__)
+
+
 @pytest.mark.parametrize(
     "make", [lambda: ThreeArguments("a.py", 3, 4), lambda: Decorating("x"), HoldsLock]
 )

@@ -15,7 +15,7 @@ STALL_CHECK_SECONDS: Final = 0.005
 # A task is given up when this many workers in a row are lost under it through no fault of its own.
 MAX_INTERRUPTIONS: Final = 20
 
-_WINDOW_NANOSECONDS: Final = 4_000_000
+_WINDOW_NANOSECONDS: Final = 12_000_000
 _MAX_WINDOW: Final = 1 << 16
 _MAX_BATCH: Final = 256
 _PIECE_BYTES: Final = 256 << 10

@@ -42,7 +42,7 @@ class Job(Work):
     def receive(self, body: Bytes, buffers: Sequence[Bytes]) -> None:
         """The task sent a message."""
 
-    def load(self, body: Bytes, buffers: Sequence[Bytes] = ()) -> Any:
+    def load(self, body: Bytes | bytearray, buffers: Sequence[Bytes] = ()) -> Any:
         """A result, or the `Unloadable` that says why there is none."""
         try:
             return pickle.loads(body, buffers=buffers) if buffers else pickle.loads(body)

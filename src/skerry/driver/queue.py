@@ -269,7 +269,7 @@ def copy_of(error: BaseException) -> BaseException:
 
 
 def _unbox(job: Job, values: list[Any]) -> None:
-    values = [job.load(value[0]) if type(value) is tuple else value for value in values]
+    values = [job.load(value) if type(value) is bytearray else value for value in values]
     if Unloadable not in map(type, values):
         return job.succeed_all(values)
     for value in values:

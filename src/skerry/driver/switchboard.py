@@ -11,6 +11,7 @@ import os
 import selectors
 import threading
 from collections.abc import Callable
+from itertools import islice
 from threading import get_ident
 from time import monotonic
 
@@ -39,7 +40,7 @@ class Switchboard:
         os.set_blocking(self._woken, False)
         os.set_blocking(self._wake, False)
         self._leaders: dict[int, int] = {}  # at most one; `setdefault` elects it atomically
-        self._followers: list[threading.Lock] = []
+        self._followers: dict[threading.Lock, Callable[[], object]] = {}  # and what each awaits
         self._led = False  # since the loop last looked
         self._parked = False  # the loop waits for the leader to hand back
         self._closed = False
@@ -84,8 +85,7 @@ class Switchboard:
 
     def announce(self) -> None:
         """Make waiting threads look again. Call it with the lock, after completing anything."""
-        while self._followers:
-            self._followers.pop().release()
+        self._wake_followers()
         if self._leaders and self._leaders.get(0) != get_ident() and not self._closed:
             with contextlib.suppress(BlockingIOError):
                 os.write(self._wake, b".")
@@ -127,6 +127,7 @@ class Switchboard:
         with self:
             self.announce()
             self._closed = True
+            self._wake_followers()
             self.loop_thread = 0  # a later thread may be given the same number
             self.loop.remove_reader(self._selector.fileno())
         if not self._leaders:  # or else it is about to poll them, and closes them as it leaves
@@ -155,13 +156,27 @@ class Switchboard:
         turn = threading.Lock()
         turn.acquire()
         with self:
-            self._followers.append(turn)
-        if self._leaders and not ready():
-            turn.acquire(timeout=max(seconds, 0))
+            self._followers[turn] = ready
+        woken = False
+        try:
+            if self._leaders and not (self._closed or ready()):
+                woken = turn.acquire(timeout=max(seconds, 0))
+        finally:
+            if not woken:
+                with self:
+                    self._followers.pop(turn, None)
+
+    def _wake_followers(self, *, to_lead: bool = False) -> None:
+        """Whichever of them wakes first will lead, or pass that on as it leaves."""
+        followers = self._followers
+        due = [turn for turn, ready in followers.items() if self._closed or ready()]
+        for turn in due or [*islice(followers, to_lead)]:
+            del followers[turn]
+            turn.release()
 
     def _hand_back(self) -> None:
         with self:
-            self.announce()
+            self._wake_followers(to_lead=True)
             parked, self._parked = self._parked, False
         if self._closed:
             self._close_descriptors()

@@ -16,7 +16,7 @@ class Courier:
 
     def __init__(self, channel: Channel) -> None:
         self.values: list[object] = []
-        self.boxed = False  # set before a tuple, which holds a pickled value, joins `values`
+        self.boxed = False  # set before a bytearray, which is a pickled value, joins `values`
         self._channel = channel
         self._ticket = 0  # of the first value
         self._since_ns = 0

@@ -22,7 +22,7 @@ from skerry.wire import failures, frames, logs, messages, received
 from skerry.wire.frames import CALL, CHUNK, FAILURE, RESULT, ROWS, Bytes, Frame
 from skerry.wire.handshake import Dialler
 from skerry.wire.memory import LARGE_BYTES
-from skerry.wire.pickling import INLINE, dumps_reply
+from skerry.wire.pickling import INLINE, dumps_reply, flat_copy
 from skerry.wire.received import RECEIVED
 
 if TYPE_CHECKING:
@@ -157,13 +157,16 @@ class Worker:
                 if type(value) in INLINE or (type(value) is bytes and len(value) < LARGE_BYTES):
                     keep(value)
                     continue
-                # Pickled now, because the next task may change it.
+                # Copied or pickled now, because the next task may change it.
+                if (copy := flat_copy(value)) is not None:
+                    keep(copy)
+                    continue
                 reply = _result(self._finish(value) if type(value) is CoroutineType else value)
             except BaseException as error:
                 reply = _failure(error)
             if reply[0] == RESULT and not reply[2] and len(reply[1]) < LARGE_BYTES:
                 courier.boxed = True
-                keep((reply[1],))
+                keep(bytearray(reply[1]))
             else:
                 courier.deliver()
                 with channel.lock:

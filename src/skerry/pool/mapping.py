@@ -9,8 +9,9 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from gc import get_referents
 from itertools import chain, islice, repeat
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any, Self
 
 from skerry.driver import Job, TaskQueue
@@ -22,7 +23,7 @@ from skerry.wire import frames
 from skerry.wire.frames import Bytes
 from skerry.wire.memory import LARGE_BYTES
 from skerry.wire.mirror import Snapshot
-from skerry.wire.pickling import PLAIN, Pickled, Shared, dumps_arguments
+from skerry.wire.pickling import PLAIN, Pickled, Shared, dumps_arguments, flat_copy
 
 _MAX_SEGMENT = 1 << 15
 _SEGMENT_SECONDS = 0.005
@@ -135,13 +136,15 @@ class Mapping:
             self._segment_size = max(min(size, _MAX_SEGMENT) // least * least, least)
 
     def _capture(self, items: Iterator[Any]) -> None:
-        """An item that can change is pickled before the next is drawn, which might change it."""
+        """An item that can change is captured before the next is drawn, which might change it."""
         plain = list(items) if self._all_plain or self._is_inert else []
         if self._is_inert and not PLAIN.issuperset(map(type, plain)):
             plain, items = [], iter(plain)
         for item in items:
             if type(item) in PLAIN if self._single else PLAIN.issuperset(map(type, item)):
                 plain.append(item)
+            elif self._single and (copy := flat_copy(item)) is not None:
+                plain.append(copy)
             else:
                 rest = chain([item], items)
                 if plain and not self.piece:
@@ -154,12 +157,7 @@ class Mapping:
 
     def _capture_columns(self, items: list[Any]) -> None:
         columns: Sequence[Sequence[Any]] = [items] if self._single else [*zip(*items, strict=True)]
-        task_bytes = sum(
-            _NUMBER_BYTES
-            if _NUMBERS.issuperset(map(type, column))
-            else sum(map(sys.getsizeof, column)) // len(items)
-            for column in columns
-        )
+        task_bytes = sum(map(_bytes_each, columns))
         if task_bytes < LARGE_BYTES:
             self._enqueue(columns, [], len(items), task_bytes)
         else:
@@ -197,8 +195,15 @@ class Mapping:
         self._add(Segment(self, self._function, (index, columns, rows), index, count, task_bytes))
 
 
+def _bytes_each(column: Sequence[Any]) -> int:
+    if _NUMBERS.issuperset(map(type, column)):
+        return _NUMBER_BYTES
+    values = chain(column, get_referents(*column))
+    return _NUMBER_BYTES + sum(map(length_hint, values)) // len(column)
+
+
 class Segment(Job):
-    """Consecutive items of a map: either columns of plain values, or pickled rows."""
+    """Consecutive items of a map: columns of plain values and flat copies, or pickled rows."""
 
     __slots__ = ("cancelled", "index", "mapping", "piece", "source")
 

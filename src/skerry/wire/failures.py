@@ -10,9 +10,12 @@ from skerry.model.errors import RemoteTraceback, TaskError, summarize
 from skerry.wire.frames import Bytes
 from skerry.wire.pickling import dumps_reply
 
+_MAX_STACKS = 256
+_stacks: dict[tuple[object, ...], str] = {}
+
 
 def pack(error: BaseException) -> bytes:
-    text = "".join(traceback.format_exception(error))
+    text = _format(error)
     # Raised in the caller, SystemExit and its like would end the caller.
     carried = _pickle_faithfully(error) if isinstance(error, Exception) else None
     return pickle.dumps((summarize(error), text, carried))
@@ -33,6 +36,24 @@ def unpack(body: Bytes, task: str, host: str) -> Exception:
     cause = RemoteTraceback(f'task {task} on {host}\n"""\n{text}"""')
     vars(BaseException)["__cause__"].__set__(error, cause)  # its own class may be frozen
     return error
+
+
+def _format(error: BaseException) -> str:
+    """Showing a stack parses its source, and tasks that fail mostly do so in the same places."""
+    places, trace = [], error.__traceback__
+    while trace:
+        code = trace.tb_frame.f_code
+        places.append((code, code.co_filename, trace.tb_lasti))
+        trace = trace.tb_next
+    is_chained = error.__cause__ is not None or error.__context__ is not None
+    if is_chained or not places or isinstance(error, BaseExceptionGroup | NameError):
+        return "".join(traceback.format_exception(error))
+    if len(_stacks) > _MAX_STACKS:
+        _stacks.clear()
+    if (key := tuple(places)) not in _stacks:
+        lines = traceback.format_tb(error.__traceback__)
+        _stacks[key] = "".join(["Traceback (most recent call last):\n", *lines])
+    return "".join([_stacks[key], *traceback.format_exception_only(error)])
 
 
 def _pickle_faithfully(error: Exception) -> tuple[bytes, Sequence[bytearray]] | None:

@@ -34,7 +34,7 @@ SUSPEND: Final = 10
 RESULT: Final = 11  # nanoseconds taken
 FAILURE: Final = 12  # nanoseconds taken
 RESULTS: Final = 13  # nanoseconds taken, count; the body is a list of plain values
-BOXED_RESULTS: Final = 14  # the same, where a tuple holds a pickled value
+BOXED_RESULTS: Final = 14  # the same, where a bytearray is a pickled value
 SKIPPED: Final = 15  # the last ticket that will not run
 OUTPUT: Final = 16  # file descriptor; the body is UTF-8
 # Either way.

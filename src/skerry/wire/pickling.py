@@ -10,6 +10,7 @@ import pickle
 import types
 import weakref
 from collections.abc import Callable, Sequence
+from gc import get_referents
 from typing import Any, Final
 
 from skerry.wire import names, received, reducers
@@ -28,7 +29,21 @@ NO_WANTS: Final[Wants] = {}
 _BYTES_OF_NEXT_BUFFER: Final = (
     b"cbuiltins\nbytes\n" + pickle.NEXT_BUFFER + pickle.TUPLE1 + pickle.REDUCE
 )
+_FLAT: Final = frozenset({dict, list, tuple})
+_MAX_FLAT_ITEMS: Final = 64
 _numbers = itertools.count(1)
+
+
+def flat_copy(value: Any) -> Any:
+    """A small dict, list or tuple of plain values, as it is now. None for anything else.
+
+    Such copies have nothing in common that could change, so many can be pickled at once.
+    """
+    kind = type(value)
+    if kind in _FLAT and len(value) <= _MAX_FLAT_ITEMS:
+        if INLINE.issuperset(map(type, get_referents(value))):
+            return value if kind is tuple else value.copy()
+    return None
 
 
 class Shared[T]:
