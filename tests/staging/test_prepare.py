@@ -187,6 +187,14 @@ def test_progress_shows_after_a_second(capsys, monkeypatch, seconds, terminal, s
     assert capsys.readouterr().err.replace(" ", "") == shown.replace(" ", "")
 
 
+def test_progress_says_its_last_line_once(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "monotonic", lambda: 0)
+    with Progress("up", 1 << 20) as bar:
+        monkeypatch.setattr(progress, "monotonic", lambda: 2)
+        bar.advance(1 << 20)
+    assert capsys.readouterr().err == "skerry: up: 1MiB of 1MiB, 2.0 s\n"
+
+
 def test_a_venvs_own_programs_have_names_that_any_node_can_unpack():
     assert [
         name for name in packages.collect().files if not name.isascii() and name[:4] == "bin/"

@@ -22,14 +22,14 @@ class Progress:
         self._redraws = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         self._began = monotonic()
         self._due = self._began + _QUIET_SECONDS
-        self._shown = False
+        self._shown = self._finished = False
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._shown:
+        if self._shown and not self._finished:
             self._draw(end="\n")
 
     def advance(self, nbytes: int) -> None:
@@ -41,8 +41,8 @@ class Progress:
                 self._draw(end="" if self._redraws else "\n")
 
     def _draw(self, end: str) -> None:
-        self._shown = True
         done, total = self._done_bytes, max(self._total_bytes, self._done_bytes, 1)
+        self._shown, self._finished = True, done == total and end == "\n"
         sizes = f"{format_memory(done)} of {format_memory(total)}"
         text = f"{self._label}: {sizes}, {monotonic() - self._began:.1f} s"
         bar = ("#" * (_WIDTH * done // total)).ljust(_WIDTH, "-")
