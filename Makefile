@@ -11,7 +11,7 @@ CLUSTERS_VENV := .venv-clusters
 PYTEST := $(CLUSTERS_VENV)/bin/pytest -q
 FAULT_PACKAGES := curl faketime nftables
 SOAK := $(CLUSTERS_VENV)/bin/pytest -q --timeout 0 tests_clusters/faults --seed $(or $(SEED),0)
-PLAIN_BENCHES := $(addprefix bench-,yardstick pools hosts commands services mesos packing)
+PLAIN_BENCHES := $(addprefix bench-,yardstick pools hosts commands services mesos packing shipping)
 BENCHES := $(PLAIN_BENCHES) $(addprefix bench-,managers yarn kubernetes slurm groups batch dashboard)
 VENVS := $(VENV) $(LINT_VENV) $(BENCH_VENV) $(CLUSTERS_VENV)
 
