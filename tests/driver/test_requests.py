@@ -6,6 +6,7 @@ import pytest
 from support import driven, echo, notes, until, wait_until
 
 import skerry
+from skerry.driver.console import Waits
 
 RACKS = "local?hosts=4&racks=2&labels=ssd:host-3,ssd:host-4,zone=a:host-4"
 
@@ -116,6 +117,20 @@ async def test_an_impossible_request_fails_at_once(driver, asked, message, monke
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(skerry.UsageError, match=message):
         driver.request(**asked)
+
+
+def test_reasons_that_name_many_hosts_take_a_few_lines(caplog):
+    async def main():
+        waits = Waits()
+        for number in range(1000):
+            waits.begin(number, f"host-{number // 2} is slow")
+        waits.begin("brief", "it has only just been asked for")
+        waits.end("brief")
+        await until(lambda: caplog.messages)
+
+    asyncio.run(main())
+    first = [f"skerry: 2 evaluators are waiting: host-{number} is slow" for number in range(5)]
+    assert caplog.messages == [*first, "skerry: 990 evaluators are waiting: for other reasons"]
 
 
 @driven(on="local?hosts=2&cpus=2")

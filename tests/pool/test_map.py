@@ -153,19 +153,8 @@ def test_an_item_that_is_given_twice_or_returned_twice_is_two(pool, item, part):
 
 
 def test_flat_and_other_values_mix_and_keep_their_types(pool):
-    kinds = [
-        (),
-        (b"x",),
-        (1, "a"),
-        [],
-        {},
-        {(1,): 2},
-        bytearray(b"x"),
-        b"x",
-        None,
-        OrderedDict(a=1),
-    ]
-    for items in kinds * 200, kinds[:5] * 400:
+    flat, others = [(), (1, "a"), [], {}], [(b"x",), {(1,): 2}, bytearray(b"x"), OrderedDict(a=1)]
+    for items in flat * 400, [*flat, *others, b"x", None] * 200:
         assert repr(list(pool.map(echo, items))) == repr(items)
 
 

@@ -6,10 +6,10 @@ from skerry.model import lazy
 
 if TYPE_CHECKING:
     from skerry.driver import events as events
+    from skerry.driver.contexts import Context as Context
     from skerry.driver.driver import Driver as Driver
     from skerry.driver.engine import Charter as Charter
     from skerry.driver.engine import Engine as Engine
-    from skerry.driver.handles import Context as Context
     from skerry.driver.handles import Evaluator as Evaluator
     from skerry.driver.handles import Request as Request
     from skerry.driver.handles import card_of as card_of
@@ -24,7 +24,8 @@ lazy.export(
         "events": "events",
         "driver": "Driver",
         "engine": "Charter Engine",
-        "handles": "Context Evaluator Request card_of",
+        "contexts": "Context",
+        "handles": "Evaluator Request card_of",
         "jobs": "Call Job",
         "queue": "TaskQueue",
         "tasks": "Task",

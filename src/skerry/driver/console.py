@@ -5,10 +5,12 @@ import contextlib
 import contextvars
 import logging
 import sys
+from collections import Counter
 
 log = logging.getLogger("skerry")
 
 _PATIENCE_SECONDS = 1.0
+_MAX_REASONS = 5
 
 
 def show(descriptor: int, text: str) -> None:
@@ -27,19 +29,28 @@ class Waits:
 
     def __init__(self) -> None:
         self._reasons: dict[object, str] = {}
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._untold: dict[str, float] = {}  # each reason, and when it was first given
 
     def begin(self, who: object, reason: str) -> None:
-        self._reasons[who] = reason
-        if reason not in self._timers:
-            loop = asyncio.get_running_loop()
-            self._timers[reason] = loop.call_later(_PATIENCE_SECONDS, self._tell, reason)
+        self._reasons[who], loop = reason, asyncio.get_running_loop()
+        if not self._untold:
+            loop.call_later(_PATIENCE_SECONDS, self._tell)
+        self._untold.setdefault(reason, loop.time())
 
     def end(self, who: object) -> None:
         self._reasons.pop(who, None)
 
-    def _tell(self, reason: str) -> None:
-        del self._timers[reason]
-        if count := sum(each == reason for each in self._reasons.values()):
+    def _tell(self) -> None:
+        """A reason may name a host, and there may be thousands of those."""
+        counts, loop = Counter(self._reasons.values()), asyncio.get_running_loop()
+        since = loop.time() - _PATIENCE_SECONDS / 2
+        due = Counter({r: counts[r] for r, began in self._untold.items() if began <= since})
+        self._untold = {r: began for r, began in self._untold.items() if r not in due}
+        if self._untold:
+            loop.call_later(_PATIENCE_SECONDS, self._tell)
+        lasting = (+due).most_common()
+        if rest := lasting[_MAX_REASONS:]:
+            lasting[_MAX_REASONS:] = [("for other reasons", sum(n for _, n in rest))]
+        for reason, count in lasting:
             subject = "1 evaluator is" if count == 1 else f"{count} evaluators are"
             log.warning("skerry: %s waiting: %s", subject, reason)

@@ -11,7 +11,8 @@ from skerry.model.errors import SkerryError
 from skerry.model.exits import Exit
 
 if TYPE_CHECKING:
-    from skerry.driver.handles import Context, Evaluator
+    from skerry.driver.contexts import Context
+    from skerry.driver.handles import Evaluator
     from skerry.driver.tasks import Task
 
 MAX_UNREAD = 1_000_000

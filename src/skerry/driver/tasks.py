@@ -23,7 +23,8 @@ from skerry.wire.frames import Bytes
 from skerry.wire.pickling import Pickled, Shared, dumps_arguments
 
 if TYPE_CHECKING:
-    from skerry.driver.handles import Context, Evaluator
+    from skerry.driver.contexts import Context
+    from skerry.driver.handles import Evaluator
 
 
 MAX_KEPT_AFTER_EVENTS = 100  # messages, for a `receive` that has not been called and may never be

@@ -46,6 +46,7 @@ def _format(error: BaseException) -> str:
         places.append((code, code.co_filename, trace.tb_lasti))
         trace = trace.tb_next
     is_chained = error.__cause__ is not None or error.__context__ is not None
+    # A NameError's suggestion comes from its frame.
     if is_chained or not places or isinstance(error, BaseExceptionGroup | NameError):
         return "".join(traceback.format_exception(error))
     if len(_stacks) > _MAX_STACKS:
