@@ -1,5 +1,6 @@
 """The command line."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -136,6 +137,16 @@ def test_run_streams_output_and_exits_with_the_result(cli):
     assert "exited with status 7" in cli(
         "run", spec_file(a={"command": "exit 7"}, b=SLEEPER), expect=1
     )
+
+
+def test_an_attached_app_under_nohup_outlasts_a_hang_up(python):
+    spec = spec_file(job={"command": "echo up; until [ -e go ]; do sleep .05; done; echo done"})
+    ignore = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_IGN)
+    attached = python("", "-m", "skerry", "run", spec, preexec_fn=ignore)
+    assert attached.stdout.readline() == "up\n"
+    attached.send_signal(signal.SIGHUP)
+    Path("go").touch()
+    assert (attached.stdout.read(), attached.wait(30)) == ("done\n", 0)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from collections.abc import Callable
 
 from skerry import clusters
 from skerry.client import App, launching
@@ -38,7 +39,7 @@ async def _attend_function(site: Site) -> bool:
     """Returns whether a signal ended it. After a second, the end is not recorded."""
     from skerry.services.functions import FunctionCharter
 
-    charter, loop = FunctionCharter(site, Ledger(site.store)), asyncio.get_running_loop()
+    charter = FunctionCharter(site, Ledger(site.store))
     running, interrupted = asyncio.ensure_future(charter.run()), False
 
     def interrupt() -> None:
@@ -46,9 +47,7 @@ async def _attend_function(site: Site) -> bool:
         running.cancel() if interrupted else charter.halt()
         interrupted = True
 
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            loop.add_signal_handler(number, interrupt)
+    _on_signals(interrupt)
     await charter.wait(running)
     if charter.superseded.done():
         raise UsageError(f"the record of {site.name} was changed by another process")
@@ -59,7 +58,7 @@ async def _attend_function(site: Site) -> bool:
 
 async def _attend(site: Site) -> bool:
     """Returns whether a signal ended it. The first stops it in order; a second kills it."""
-    charter, loop = SpecCharter(site, Ledger(site.store)), asyncio.get_running_loop()
+    charter = SpecCharter(site, Ledger(site.store))
     running = asyncio.ensure_future(charter.run())
     signals, said = 0, ""
 
@@ -70,8 +69,7 @@ async def _attend(site: Site) -> bool:
         else:
             charter.engine.tell(facts.Ending("it was interrupted"))
 
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        loop.add_signal_handler(number, interrupt)
+    _on_signals(interrupt)
     while not (await asyncio.wait([running], timeout=_PROGRESS_SECONDS))[0]:
         status = charter.status()
         if status.state != "running" and (progress := status.progress()) != said:
@@ -82,3 +80,9 @@ async def _attend(site: Site) -> bool:
     if charter.superseded.done():
         raise UsageError(f"the record of {site.name} was changed by another process")
     return signals > 0
+
+
+def _on_signals(interrupt: Callable[[], None]) -> None:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, interrupt)
