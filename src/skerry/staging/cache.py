@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import IO
 from skerry.files.folders import make_private
 from skerry.model.errors import UsageError
 
+_SYNC_SECONDS = 0.1
 _KEPT_OF_A_KIND = 3
 _IN_USE_SECONDS = 24 * 3600  # another process may still be uploading what it was given
 _STALE_SECONDS = 30 * 24 * 3600
@@ -41,12 +43,30 @@ def _owner_only(path: str, flags: int) -> int:
 def _create(path: Path, partial: Path, write: Callable[[IO[bytes]], object]) -> None:
     try:
         with open(partial, "wb", buffering=1 << 20, opener=_owner_only) as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())  # or a crash could leave half an archive under a good name
+            _write_durably(file, write)  # or a crash could leave half an archive under a good name
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _write_durably(file: IO[bytes], write: Callable[[IO[bytes]], object]) -> None:
+    """Sync while it is being written, so that little is left to wait for at the end."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def sync_regularly() -> None:
+        while not written.wait(_SYNC_SECONDS):
+            os.fsync(file.fileno())
+
+    written = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            syncing = thread.submit(sync_regularly)
+            write(file)
+            file.flush()
+        finally:
+            written.set()
+    syncing.result()  # the kernel reports a failed write to only one sync
+    os.fsync(file.fileno())
 
 
 def _prune(cache: Path, kind: str) -> None:
