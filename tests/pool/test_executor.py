@@ -8,6 +8,7 @@ import os
 import threading
 from concurrent.futures.process import BrokenProcessPool
 
+import psutil
 import pytest
 from support import alive, echo, fail, hold, holders, note, notes, wait_until
 
@@ -159,6 +160,13 @@ def test_a_callback_may_submit_and_wait(pool, tmp_path):
     (tmp_path / "gate").touch()
     future.result()
     assert outcome.result(30) == 7
+
+
+def test_a_worker_holds_none_of_its_elders_descriptors():
+    async def main(driver):
+        return {psutil.Process(each.pid).num_fds() for each in await driver.request(4)}
+
+    assert len(skerry.run(main)) == 1
 
 
 def test_many_threads_share_a_pool(cluster):

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from skerry.core.facts import ClusterFact
-from skerry.model.definitions import Definition
 from skerry.model.errors import UsageError, suggest
 from skerry.model.exits import Exit
 from skerry.model.roles import Ask, Grant, Limits, Role
-from skerry.model.status import AppState
-from skerry.store import Store
-from skerry.wire.link import Link
-from skerry.wire.messages import Invitation
-from skerry.wire.transport import Door, Transport
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a pool loads this before it can start its first supervisor
+    from skerry.core.facts import ClusterFact
+    from skerry.model.definitions import Definition
+    from skerry.model.status import AppState
+    from skerry.store import Store
     from skerry.store.record import DriverInfo, Record
+    from skerry.wire.link import Link
+    from skerry.wire.messages import Invitation
+    from skerry.wire.transport import Door, Transport
 
-Report = Callable[[ClusterFact], object]
+type Report = Callable[[ClusterFact], object]
 EVENTS = "_events"  # the event log's name among the logs, which no role can have
 
 

@@ -46,7 +46,6 @@ class Nursery:
         processes.keep_orphans()
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1],) * 2)
-        self.descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         reactor.on_signal(signal.SIGCHLD, self._reap)
         # Loaded once the first children are up, and before the first death has to wait for it.
         reactor.after(_RECHECK_SECONDS, lambda: self.families)

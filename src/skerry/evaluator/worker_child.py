@@ -1,5 +1,6 @@
 """A Python worker, as its supervisor sees it."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -135,10 +136,11 @@ class WorkerChild(Child):
         dialler = self._uplink.dialler
         self._nursery.reactor.close()
         self._uplink.abandon()
-        first = 3
-        for kept in [*sorted((*dialler.doors, *self._summons[:1])), self._nursery.descriptor_limit]:
-            os.closerange(first, kept)
-            first = kept + 1
+        kept = {0, 1, 2, *dialler.doors, *self._summons[:1]}
+        # Some builds of Python would close a range one number at a time, up to a billion of them.
+        for descriptor in set(map(int, os.listdir("/dev/fd"))) - kept:
+            with contextlib.suppress(OSError):  # that of the listing itself
+                os.close(descriptor)
         os.environb.update(self.start.env)
         os.environ[MARK] = mark
         raise Forked(self.start, self._slate, dialler, self._summons[0] if self._summons else None)

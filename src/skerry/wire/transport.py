@@ -17,9 +17,9 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from skerry.wire.link import Link
-from skerry.wire.messages import Identity
 
 if TYPE_CHECKING:
+    from skerry.wire.messages import Identity
     from skerry.wire.tls import Tls
 
 _CONNECT_SECONDS = 10.0
