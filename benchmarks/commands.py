@@ -59,15 +59,18 @@ def with_instances(count: int) -> None:
 
 def with_a_past(app: Path) -> None:
     show("`list`, 1 app", skerry("list"))
+    known = app.parent.with_name("clusters")
     for number in range(999):
         (twin := app.with_name(f"app{number}")).mkdir(0o700)
         shutil.copy(app / "record.json", twin)
+        shutil.copy(known / app.name, known / twin.name)
     show("`list`, 1,000 apps", skerry("list"))
     with open(log := app / "logs/a.0.log", "w") as file:
         file.writelines(f"{number:0127}\n" * 1024 for number in range(8192))
     show("`logs --tail 10` of 1 GiB", skerry("logs app a.0 --tail 10"))
     show("`logs` of 1 GiB", skerry("logs app a.0"), floor=["cat", str(log)], rounds=3)
     shutil.rmtree(app.parent)
+    shutil.rmtree(known)
 
 
 def main() -> None:

@@ -164,7 +164,7 @@ def carry(system: System, *, kind: str, size: int) -> float:
     same = system.call(echo, value) == value
     expect([same if isinstance(same, bool) else same.all(axis=None)], [True])
     del same
-    return repeat(0.7, lambda: system.call(echo, value)) * 1e3
+    return repeat(0.7, lambda: system.call(echo, value), least=1) * 1e3
 
 
 def warm(system: System, workers: int) -> None:
@@ -206,9 +206,11 @@ for count in 2, 16, 128:
         title = f"{count} workers, tasks of {ms} ms, % busy"
         MEASURES[f"{ms}ms_{count}"] = of(title, measure, peers, count)
 for kind in "bytes", "dicts", "numpy", "pandas":
-    for label in ["1KiB", "1MiB"] + ["1GiB"] * (kind != "dicts"):
+    # A GiB of dicts would fill 20 GiB of memory, and Dask takes a second for each MiB of them.
+    for label in "1KiB", "1MiB", "64MiB" if kind == "dicts" else "1GiB":
+        peers = PEERS[:-1] if label == "64MiB" else PEERS
         measure = partial(carry, kind=kind, size=SIZES[label])
-        MEASURES[f"{kind}_{label}"] = of(f"{label} of {kind} there and back, ms", measure, PEERS)
+        MEASURES[f"{kind}_{label}"] = of(f"{label} of {kind} there and back, ms", measure, peers)
 
 if __name__ == "__main__":
     trials.main(MEASURES)

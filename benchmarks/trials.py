@@ -31,10 +31,10 @@ class Measure(NamedTuple):
     python: Sequence[str] = (sys.executable,)
 
 
-def repeat(seconds: float, step: Callable[[], object]) -> float:
+def repeat(seconds: float, step: Callable[[], object], least: int = 3) -> float:
     """Median duration of `step`, repeated for about this long."""
     times, end = [], clock() + seconds
-    while clock() < end or len(times) < 3:
+    while clock() < end or len(times) < least:
         began = clock()
         step()
         times.append(clock() - began)
