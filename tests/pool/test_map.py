@@ -12,7 +12,7 @@ import pytest
 from support import echo, hold, hold_gil, holders, note, notes, wait_until
 
 import skerry
-from skerry.pool.mapping import Segment
+from skerry.pool.mapping import Segment, _bytes_each
 
 
 @pytest.mark.parametrize("chunksize", [None, 1, 7])
@@ -150,6 +150,25 @@ def test_an_item_that_is_given_twice_or_returned_twice_is_two(pool, item, part):
 
     assert set(pool.map(grow, [item] * 2000)) == {1}
     assert set(map(grow, pool.map(lambda _: item, range(2000)))) == {1}
+
+
+def test_an_objects_attributes_are_captured_to_any_depth(pool):
+    class Record:
+        def __init__(self):
+            self.values = []
+
+    def reuse(number, record=Record()):  # noqa: B008
+        record.values[:] = [number]
+        return vars(record)
+
+    assert list(pool.map(reuse, range(2000))) == [{"values": [n]} for n in range(2000)]
+
+
+@pytest.mark.parametrize(
+    "item", [{"k" * (1 << 20): 1}, (1 << (8 << 20),), ["k" * (1 << 20)]], ids=type
+)
+def test_a_large_flat_item_counts_as_large(item):
+    assert _bytes_each([item]) > 1 << 20
 
 
 def test_flat_and_other_values_mix_and_keep_their_types(pool):

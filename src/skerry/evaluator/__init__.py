@@ -27,7 +27,7 @@ def main(name: str, program: str, invited: bytes = b"") -> None:
         return
     except Forked as forked:
         worker = forked.args
-    except (SkerryError, ConnectionError) as error:
+    except (SkerryError, OSError) as error:
         sys.exit(f"skerry: {error}")
 
     from skerry.evaluator.worker import serve

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from skerry.processes.trees import Families
 
 MARK = "SKERRY_CONTAINER"
+_FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)  # the user's, which children get
 _RECHECK_SECONDS = 0.05
 _UNKILLABLE_SECONDS = 5.0
 
@@ -42,10 +43,9 @@ class Nursery:
         self.reactor = reactor
         self._processes: dict[int, Process] = {}
         self._asked: dict[Process, int] = {}  # to end, with a signal that is yet to be sent
-        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         processes.keep_orphans()
         with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1],) * 2)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_FILE_LIMITS[1],) * 2)
         reactor.on_signal(signal.SIGCHLD, self._reap)
         # Loaded once the first children are up, and before the first death has to wait for it.
         reactor.after(_RECHECK_SECONDS, lambda: self.families)
@@ -78,7 +78,7 @@ class Nursery:
                 os.dup2(pipes[0][1], 1)
                 os.dup2(pipes[-1][1], 2)
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+                resource.setrlimit(resource.RLIMIT_NOFILE, _FILE_LIMITS)
                 become(mark)
             except Exception as error:  # it must never go on as a second supervisor
                 os.write(2, f"skerry: {error!r}\n".encode())

@@ -19,9 +19,9 @@ class Reactor:
         self._timers: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
         self._order = itertools.count()
         self._handlers: dict[int, Callable[[], None]] = {}
-        self._signalled, wakeup = os.pipe()
-        os.set_blocking(wakeup, False)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        self._signalled, self._wakeup = os.pipe()
+        os.set_blocking(self._wakeup, False)
+        signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         self.watch(self._signalled, self._handle_signals)
 
     def watch(
@@ -81,7 +81,10 @@ class Reactor:
             signal.signal(number, signal.SIG_DFL)
 
     def close(self) -> None:
+        self._restore_signals()
         self._selector.close()
+        os.close(self._signalled)
+        os.close(self._wakeup)
 
     def _handle_signals(self) -> None:
         for number in set(os.read(self._signalled, 4096)) & self._handlers.keys():

@@ -44,14 +44,13 @@ def supervise(name: str, invitation: messages.Invitation) -> None:
     for tries_left in reversed(range(_HANDOVER_TRIES if invitation.renewed_in else 1)):
         try:
             supervisor = Supervisor(name, invitation)
-        except SkerryError, ConnectionError:
+        except SkerryError, OSError:
             if not tries_left:
                 raise
         else:
             supervisor.run()
             if not (supervisor.stranded and tries_left):
                 return
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         time.sleep(_HANDOVER_PAUSE_SECONDS)
         try:
             with open(invitation.renewed_in, "rb") as file:
@@ -81,6 +80,8 @@ class Supervisor:
         while self._children or not self._leaving:
             self._reactor.turn()
         self._uplink.close()
+        if self.stranded:
+            self._reactor.close()
 
     def obey(self, message: messages.Message) -> None:
         if isinstance(message, messages.Welcome):

@@ -9,9 +9,8 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from gc import get_referents
 from itertools import chain, islice, repeat
-from operator import itemgetter, length_hint
+from operator import itemgetter
 from typing import Any, Self
 
 from skerry.driver import Job, TaskQueue
@@ -196,10 +195,10 @@ class Mapping:
 
 
 def _bytes_each(column: Sequence[Any]) -> int:
-    if _NUMBERS.issuperset(map(type, column)):
+    if (kinds := set(map(type, column))) <= _NUMBERS:
         return _NUMBER_BYTES
-    values = chain(column, get_referents(*column))
-    return _NUMBER_BYTES + sum(map(length_hint, values)) // len(column)
+    total = sum(map(sys.getsizeof, column)) if kinds <= PLAIN else len(pickle.dumps(column, 5))
+    return total // len(column) + 1
 
 
 class Segment(Job):

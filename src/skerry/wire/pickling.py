@@ -10,7 +10,6 @@ import pickle
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from gc import get_referents
 from typing import Any, Final
 
 from skerry.wire import names, received, reducers
@@ -39,9 +38,9 @@ def flat_copy(value: Any) -> Any:
 
     Such copies have nothing in common that could change, so many can be pickled at once.
     """
-    kind = type(value)
-    if kind in _FLAT and len(value) <= _MAX_FLAT_ITEMS:
-        if INLINE.issuperset(map(type, get_referents(value))):
+    kind, are_plain = type(value), INLINE.issuperset
+    if kind in _FLAT and len(value) <= _MAX_FLAT_ITEMS and are_plain(map(type, value)):
+        if kind is not dict or are_plain(map(type, value.values())):
             return value if kind is tuple else value.copy()
     return None
 
