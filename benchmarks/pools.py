@@ -146,6 +146,12 @@ def map_over(system: System, *, objects: bool) -> float:
         count *= 3
 
 
+def map_array(system: System) -> float:
+    import numpy
+
+    return rate(lambda n: expect(system.map(int, numpy.arange(n)), range(n)))
+
+
 def make(kind: str, size: int) -> Any:
     if kind == "dicts":
         return records(size // _RECORD_BYTES)
@@ -196,6 +202,7 @@ MEASURES = {
     "prints": of("Tasks that print, a second", prints, PEERS),
     "map_dicts": of("`map`, dicts a second", partial(map_over, objects=False), PEERS),
     "map_objects": of("`map`, dataclasses a second", partial(map_over, objects=True), PEERS),
+    "map_array": of("`map`, NumPy scalars a second", map_array, PEERS),
 }
 for count in 2, 16, 128:
     peers = PEERS if count < 128 else LIGHT

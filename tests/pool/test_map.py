@@ -3,16 +3,20 @@ import functools
 import itertools
 import operator
 import os
+import sys
 import threading
+import time
 import weakref
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import echo, hold, hold_gil, holders, note, notes, wait_until
 
 import skerry
-from skerry.pool.mapping import Segment, _bytes_each
+from skerry.pool.intake import _bytes_each
+from skerry.pool.mapping import Segment
 
 
 @pytest.mark.parametrize("chunksize", [None, 1, 7])
@@ -67,6 +71,57 @@ def test_tasks_run_without_the_results_being_read(pool, tmp_path):
     pool.map(note, [tmp_path / "log"] * 50)
     pool.shutdown()
     assert len(notes(tmp_path / "log")) == 50
+
+
+@pytest.mark.parametrize("chunksize", [None, 1, 5])
+@pytest.mark.parametrize("kind", [str, Path])
+def test_items_do_not_wait_for_an_input_that_is_blocked(pool, tmp_path, kind, chunksize):
+    def paths():
+        for page in range(3):
+            yield from (kind(tmp_path / f"{page}.{n}") for n in range(10))
+            wait_until(lambda: len(list(tmp_path.glob(f"{page}.*"))) == 10)  # noqa: B023
+
+    results = pool.map(lambda path: Path(path).touch() or path, paths(), chunksize=chunksize)
+    assert list(results) == [kind(tmp_path / f"{n // 10}.{n % 10}") for n in range(30)]
+
+
+def test_a_long_input_that_stalls_at_times_keeps_its_order(pool):
+    def items():
+        for n in range(60_000):
+            if n % 5000 == 0:
+                list(pool.map(time.sleep, [0.01]))
+            yield (n, [n], {n})[n // 700 % 3]
+
+    assert list(pool.map(echo, items())) == list(items())
+
+
+@pytest.mark.parametrize("shape", [(3000,), (1000, 3), (3, 100_000), (4, 0), (0,)])
+def test_an_array_gives_what_iterating_over_it_gives(pool, shape):
+    array = np.arange(np.prod(shape), dtype="f4").reshape(shape, order="F")
+    expected = [each + 1 for each in array]
+    results = pool.map(lambda each: operator.iadd(each, 1), array)
+    array[:] = -1
+    results = list(results)
+    np.testing.assert_equal(results, expected)
+    assert [(type(r), r.dtype) for r in results] == [(type(e), e.dtype) for e in expected]
+
+
+def test_an_array_for_a_worker_with_no_numpy_is_explained():
+    pool = skerry.Pool(1, initializer=lambda: sys.modules.update(numpy=None))
+    with pool, pytest.raises(skerry.SerializationError, match="numpy"):
+        list(pool.map(abs, np.arange(5)))
+
+
+def test_a_finished_map_lets_go_of_its_input(pool):
+    reference = weakref.ref(array := np.arange(5))
+    assert sum(pool.map(int, array)) == 10
+    del array
+    wait_until(lambda: reference() is None, seconds=2)
+
+
+def test_a_crash_names_its_item():
+    with skerry.Pool(1, retries=0) as pool, pytest.raises(skerry.EvaluatorLost, match="item 1,234"):
+        list(pool.map(lambda n: n == 1234 and os._exit(1), range(2000)))
 
 
 def test_an_endless_input_is_read_only_a_buffer_ahead(pool):

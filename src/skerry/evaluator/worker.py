@@ -102,7 +102,7 @@ class Worker:
                 self._channel.send(kind, ticket, perf_counter_ns() - began, 0, answer, buffers)
                 slate[STATE] = IDLE
         elif kind in (CHUNK, ROWS):
-            self._run_chunk(kind, ticket, a, body)
+            self._run_chunk(kind, ticket, a, b, body)
         elif kind == frames.LOG:
             logs.forward(body, lambda record: self._channel.offer(frames.LOG, 0, record))
         else:  # which drops a message for a task that has ended
@@ -138,14 +138,14 @@ class Worker:
             return _failure(error)
         return (RESULT, pickle.dumps(value, 5), ()) if type(value) in INLINE else _result(value)
 
-    def _run_chunk(self, kind: int, first: int, number: int, body: Bytes) -> None:
+    def _run_chunk(self, kind: int, first: int, number: int, count: int, body: Bytes) -> None:
         slate, channel = self._slate, self._channel
         slate[TICKET], slate[STATE] = first, IN_TASK
         if first <= slate[REVOKED]:
             return self._skip(first)
         courier = self._courier = self._courier or Courier(channel)
         courier.begin(first)
-        function, rows, single = _plan_chunk(kind, number, pickle.loads(body))
+        function, rows, single = _plan_chunk(kind, number, count, body)
         keep = courier.values.append
         for ticket, args in enumerate(rows, first):
             slate[TICKET] = ticket
@@ -240,14 +240,18 @@ def _load(number: int, body: Bytes, buffers: Sequence[Bytes] = ()) -> tuple[Any,
 
 
 def _plan_chunk(
-    kind: int, number: int, items: list[Any]
+    kind: int, number: int, count: int, body: Bytes
 ) -> tuple[Callable[..., Any], Iterable[Any], bool]:
     """What to call, on what, and whether each of those is its only argument, which is quicker."""
 
-    def call_pickled(row: bytes) -> Any:
+    def call_pickled(row: Bytes) -> Any:
         function, args, _ = _load(number, row)
         return function(*args)
 
+    try:
+        items = pickle.loads(body)
+    except Exception:  # it has no NumPy, as each task will say
+        return call_pickled, [body] * count, True
     if kind == ROWS:
         return call_pickled, items, True
     rows, single = zip(*items, strict=True), len(items) == 1

@@ -46,7 +46,7 @@ class Desk:
         self._check_open()
         mapping = Mapping(self._queue, lambda job, _=keep: self._add(job), iterables, **options)  # type: ignore[misc]
         if progress:
-            mapping.display = Progress(lambda: (mapping.finished, mapping.read))
+            mapping.display = Progress(lambda: (mapping.finished, mapping.intake.read))
             self._queue.board.on_loop(mapping.display.start, self._crew.displays)
         return mapping.start(function)
 

@@ -1,33 +1,22 @@
-"""`Pool.map`, with no future for each item.
-
-Input is captured in segments, which the dispatcher cuts into chunks as it measures the tasks.
-However they are chunked, each task gets its own copy of its arguments as they were when read.
-"""
+"""`Pool.map`, with no future for each item."""
 
 import concurrent.futures
 import pickle
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from collections.abc import Callable, Generator, Iterable, Sequence
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, Self
 
 from skerry.driver import Job, TaskQueue
 from skerry.driver.jobs import unsendable
 from skerry.driver.line import Line
-from skerry.model.errors import SerializationError
+from skerry.model.errors import EvaluatorLost, SerializationError, TaskTimeout
+from skerry.pool.intake import Intake, Items, Unpicklable
 from skerry.pool.progress import Progress
 from skerry.wire import frames
 from skerry.wire.frames import Bytes
-from skerry.wire.memory import LARGE_BYTES
-from skerry.wire.mirror import Snapshot
-from skerry.wire.pickling import PLAIN, Pickled, Shared, dumps_arguments, flat_copy
-
-_MAX_SEGMENT = 1 << 15
-_SEGMENT_SECONDS = 0.005
-_NUMBER_BYTES = 8
-_NUMBERS = frozenset({int, float, bool, type(None)})
 
 
 class Mapping:
@@ -43,32 +32,22 @@ class Mapping:
         ordered: bool,
     ) -> None:
         self.piece = chunksize or 0
-        self.read = 0  # items taken from the input
         self.finished = 0
         self.wanted = True
         self.display: Progress | None = None
+        self.intake = Intake(queue, iterables, self.piece)
         self._queue, self._add, self._ordered = queue, add, ordered
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._ahead = buffersize * (chunksize or 1) if buffersize else sys.maxsize
-        self._single = len(iterables) == 1
-        self._input = iter(iterables[0]) if self._single else zip(*iterables, strict=False)
-        self._all_plain = all(type(each) in (range, str, bytes) for each in iterables)
-        self._range = iterables[0] if self._single and type(iterables[0]) is range else None
-        self._is_inert = self._single and type(iterables[0]) in (list, tuple)
-        self._exhausted = False
         self._yielded = 0
-        self._snapshot: Snapshot = {}
-        self._segment_size = chunksize or 1
         self._runs: dict[int, list[Any] | BaseException] = {}  # by the index of their first item
 
     def start(self, function: Callable[..., Any]) -> Generator[Any]:
         try:
-            self._function = self._queue.share_function(function)
+            self.function = self._queue.share_function(function)
             self._take_input()
         except SerializationError as error:
-            self._exhausted = True
-            self.deliver(self.read, error)
-            self.read += 1
+            self._end_with(error)
         except BaseException:
             self._abandon()
             raise
@@ -81,7 +60,7 @@ class Mapping:
 
     def _results(self) -> Generator[Any]:
         try:
-            while self._yielded < self.read:
+            while self._yielded < self.intake.read:
                 run = self._next_run()
                 if not isinstance(run, list):
                     raise run
@@ -113,126 +92,51 @@ class Mapping:
         self._runs = {}
         if self.display:
             self._queue.board.on_loop(self.display.stop)
-        if self.finished < self.read:
+        if self.finished < self.intake.read:
             self._queue.board.on_loop(self._queue.sweep)
 
     def _take_input(self) -> None:
-        while not self._exhausted and (room := self._ahead - (self.read - self._yielded)) > 0:
-            if not self._queue.wait_for_room(self._time_left()):
-                raise TimeoutError
-            began, size = time.monotonic(), min(self._segment_size, room)
-            goal = self.read + size
-            if self._range is None:
-                self._capture(islice(self._input, size))
-            elif part := self._range[self.read : goal]:
-                self._enqueue([part], [], len(part), _NUMBER_BYTES)
-            self._exhausted |= self.read < goal
-            self._queue.board.poll()  # keep the workers fed, however long the input is
-            # A slow source's items must not wait for each other.
-            quick = time.monotonic() - began < _SEGMENT_SECONDS
-            size = self._segment_size * 2 if quick else self._segment_size // 2
-            least = self.piece or 1
-            self._segment_size = max(min(size, _MAX_SEGMENT) // least * least, least)
+        try:
+            self.intake.take(self._yielded + self._ahead, self._enqueue, self._wait_for_room)
+        except Unpicklable as error:
+            self._end_with(unsendable(self.function.name, "arguments", *error.args))
 
-    def _capture(self, items: Iterator[Any]) -> None:
-        """An item that can change is captured before the next is drawn, which might change it."""
-        plain = list(items) if self._all_plain or self._is_inert else []
-        if self._is_inert and not PLAIN.issuperset(map(type, plain)):
-            plain, items = [], iter(plain)
-        for item in items:
-            if type(item) in PLAIN if self._single else PLAIN.issuperset(map(type, item)):
-                plain.append(item)
-            elif self._single and (copy := flat_copy(item)) is not None:
-                plain.append(copy)
-            else:
-                rest = chain([item], items)
-                if plain and not self.piece:
-                    self._capture_columns(plain)
-                else:  # a chunk of the user's size is not cut short
-                    rest = chain(plain, rest)
-                return self._capture_rows(zip(rest) if self._single else rest)
-        if plain:
-            self._capture_columns(plain)
+    def _end_with(self, error: SerializationError) -> None:
+        self.deliver(self.intake.read, error)
+        self.intake.read += 1
+        self.intake.exhausted = True
 
-    def _capture_columns(self, items: list[Any]) -> None:
-        columns: Sequence[Sequence[Any]] = [items] if self._single else [*zip(*items, strict=True)]
-        task_bytes = sum(map(_bytes_each, columns))
-        if task_bytes < LARGE_BYTES:
-            self._enqueue(columns, [], len(items), task_bytes)
-        else:
-            self._capture_rows(zip(*columns, strict=True))
+    def _wait_for_room(self) -> None:
+        if not self._queue.wait_for_room(self._time_left()):
+            raise TimeoutError
 
-    def _capture_rows(self, items: Iterator[tuple[Any, ...]]) -> None:
-        rows: list[Pickled] = []
-        complete = self._queue.mirror.complete
-        for item in items:
-            try:
-                row = dumps_arguments(item)
-                rows.append(row := complete(row, self._snapshot) if row[3] else row)
-            except Exception as cause:
-                self._enqueue_rows(rows)
-                self.deliver(self.read, unsendable(self._function.name, "arguments", cause))
-                self.read += 1
-                self._exhausted = True  # results end at the first error
-                return None
-            if row[1] or len(row[0]) >= LARGE_BYTES:  # it travels alone
-                self._enqueue_rows(rows[:-1])
-                self._enqueue_rows(rows[-1:])
-                self._queue.wait_for_room(self._time_left())
-                rows = []
-        return self._enqueue_rows(rows)
-
-    def _enqueue_rows(self, rows: list[Pickled]) -> None:
-        if rows:
-            total = sum(len(row[0]) for row in rows) + sum(map(len, rows[0][1]))
-            self._enqueue((), rows, len(rows), total // len(rows))
-
-    def _enqueue(
-        self, columns: Sequence[Sequence[Any]], rows: list[Pickled], count: int, task_bytes: int
-    ) -> None:
-        index, self.read = self.read, self.read + count
-        self._add(Segment(self, self._function, (index, columns, rows), index, count, task_bytes))
-
-
-def _bytes_each(column: Sequence[Any]) -> int:
-    if (kinds := set(map(type, column))) <= _NUMBERS:
-        return _NUMBER_BYTES
-    total = sum(map(sys.getsizeof, column)) if kinds <= PLAIN else len(pickle.dumps(column, 5))
-    return total // len(column) + 1
+    def _enqueue(self, items: Items) -> None:
+        self._add(Segment(self, items, items.first, items.size))
 
 
 class Segment(Job):
-    """Consecutive items of a map: columns of plain values and flat copies, or pickled rows."""
+    """A run of a map's items."""
 
-    __slots__ = ("cancelled", "index", "mapping", "piece", "source")
+    __slots__ = ("cancelled", "index", "items", "mapping", "piece")
 
-    def __init__(
-        self,
-        mapping: Mapping,
-        function: Shared[Any],
-        source: tuple[int, Sequence[Sequence[Any]], list[Pickled]],
-        index: int,
-        count: int,
-        task_bytes: int,
-    ) -> None:
-        super().__init__(count, task_bytes)
-        self.mapping, self.function, self.source, self.index = mapping, function, source, index
-        self.piece, self.needs, self.cancelled = mapping.piece, (), False
+    def __init__(self, mapping: Mapping, items: Items, index: int, count: int) -> None:
+        super().__init__(count, items.bytes_each)
+        self.mapping, self.items, self.index = mapping, items, index
+        self.function, self.piece = mapping.function, mapping.piece
+        self.needs, self.cancelled = (), False
 
     def wanted(self) -> bool:
         return self.mapping.wanted and not self.cancelled
 
     def split(self, count: int) -> Self:
-        front = type(self)(
-            self.mapping, self.function, self.source, self.index, count, self.task_bytes
-        )
+        front = type(self)(self.mapping, self.items, self.index, count)
         front.cancelled = self.cancelled
         self.index += count
         self.count -= count
         return front
 
     def encode(self, line: Line) -> list[Bytes]:
-        first, columns, rows = self.source
+        first, _, _, columns, rows = self.items
         span = slice(self.index - first, self.index - first + self.count)
         ticket, function = self.ticket, self.function.number
         if columns:
@@ -252,6 +156,8 @@ class Segment(Job):
         self.mapping.deliver(self.index, values)
 
     def fail(self, error: BaseException) -> None:
+        if self.count == 1 and isinstance(error, EvaluatorLost | TaskTimeout):
+            error.add_note(f"The task was for item {self.index:,} of the map, counting from 0.")
         self.mapping.deliver(self.index, error)
 
     def cancel(self) -> None:
