@@ -139,6 +139,12 @@ def test_run_streams_output_and_exits_with_the_result(cli):
     )
 
 
+def test_what_the_terminal_cannot_encode_is_escaped(cli, monkeypatch):
+    cli("run", spec_file(job={"command": "echo 日"}))
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert cli("logs", "app", "job.0") == "\\u65e5\n"
+
+
 def test_an_attached_app_under_nohup_outlasts_a_hang_up(python):
     spec = spec_file(job={"command": "echo up; until [ -e go ]; do sleep .05; done; echo done"})
     ignore = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_IGN)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import os
 import sys
 from argparse import Namespace
@@ -19,6 +20,8 @@ def main() -> NoReturn:
     from skerry.cli.arguments import parse
     from skerry.model.errors import SkerryError, UsageError
 
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # logs and reasons can hold any text
     options = Namespace(command="")
     try:
         status = _obey(options := parse(sys.argv[1:]))
