@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skerry import UsageError
+from skerry.clusters.shared import code
 from skerry.staging import Progress, cache, modules, packages, packing, prepare, progress
 
 
@@ -199,3 +200,10 @@ def test_a_venvs_own_programs_have_names_that_any_node_can_unpack():
     assert [
         name for name in packages.collect().files if not name.isascii() and name[:4] == "bin/"
     ] == []
+
+
+def test_a_slow_unpacking_shows_signs_of_life_and_says_why_it_failed(tmp_path):
+    command = ["sh", "-c", "until [ -e ticked ]; do sleep .05; done; echo full >&2; exit 2"]
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        code._run(command, str(tmp_path), (tmp_path / "ticked").touch)
+    assert caught.value.stderr == b"full\n"

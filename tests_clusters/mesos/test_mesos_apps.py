@@ -22,8 +22,9 @@ def service(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     with contextlib.ExitStack() as apps:
 
-        def start(cluster=None, **roles):
-            app = skerry.start({"name": f"a{uuid.uuid4().hex[:8]}", "roles": roles}, cluster)
+        def start(cluster=None, wait=True, **roles):
+            spec = {"name": f"a{uuid.uuid4().hex[:8]}", "roles": roles}
+            app = skerry.start(spec, cluster, wait=wait)
             apps.callback(app.destroy)
             return app
 
@@ -88,6 +89,17 @@ def test_a_service_keeps_its_pids_through_a_restarted_master(service):
     subprocess.run(["cluster", "start", "master"], check=True)
     app.flex("web", 3)
     assert pids(app, "web")[:2] == before
+
+
+def test_a_task_that_has_no_work_yet_outlasts_a_change_of_driver(service):
+    late = SLEEPER | {"ports": ["p"], "cpus": 5, "instances": 4}  # one more than there is room for
+    app = service(wait=False, held=SLEEPER | {"env": {"LATE": "${roles.late.p}"}}, late=late)
+    wait_until(lambda: "address" in (instances(app, "held")[0].reason or ""))
+    before = instances(app, "held")[0].container
+    os.kill(app.status().driver.pid, signal.SIGKILL)
+    app.flex("late", 1)
+    app.wait_ready()
+    assert instances(app, "held")[0].container == before
 
 
 def lose_driver_and_keeper(app):

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -80,7 +81,7 @@ def _unpack(archive: staging.Archive, entry: str) -> None:
         unpack = ["unzip", "-q", file] if archive.suffix == ".zip" else ["tar", "-xof", file]
         with staging.Progress(f"unpacking {archive.name}", size := file.stat().st_size) as progress:
             for command in unpack, ["chmod", "-R", "a-w", "."]:  # other apps will use it too
-                subprocess.run(list(map(str, command)), cwd=target, check=True, capture_output=True)
+                _run(list(map(str, command)), target, lambda: progress.advance(0))
             progress.advance(size)
         with contextlib.suppress(OSError):  # another process has done the same
             os.rename(draft, entry)
@@ -91,6 +92,19 @@ def _unpack(archive: staging.Archive, entry: str) -> None:
     finally:
         if os.path.isdir(draft):
             remove_tree(draft)
+
+
+def _run(command: list[str], folder: str, tick: Callable[[], None]) -> None:
+    """A network folder can take minutes, and `tar` does not say how far it is."""
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as process:
+        while True:
+            try:
+                said = process.communicate(timeout=1)[1]
+                break
+            except subprocess.TimeoutExpired:
+                tick()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command, stderr=said)
 
 
 def _prune(root: str) -> None:
