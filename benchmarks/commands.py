@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from trials import HEADER, Measure, clock, row
+from trials import clock, rounded
 
 SKERRY, BARE = str(Path(sys.executable).with_name("skerry")), [sys.executable, "-c", "pass"]
 READING = "status app", "endpoints app", "explain app a.0", "events app --tail 10", "plan app.yaml"
@@ -38,8 +38,8 @@ def show(title: str, command: list[str], undo: str = "", floor: list[str] = BARE
         if undo:
             took(skerry(undo))
     name = "python" if floor is BARE else floor[0]
-    figures = {"skerry": statistics.median(ours), name: statistics.median(floors)}
-    print(row(Measure(f"{title}, ms", float, ()), figures), flush=True)
+    own, least = statistics.median(ours), statistics.median(floors)
+    print(f"| {title} | {rounded(own)} | {name} {rounded(least)} | {own / least:.1f} |", flush=True)
 
 
 def with_instances(count: int) -> None:
@@ -79,7 +79,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SKERRY_HOME"] = f"{folder}/home"
         os.chdir(folder)
-        print(HEADER)
+        print("| Command | ms | Floor, ms | Times the floor |\n|---|--:|--:|--:|")
         show("`import skerry`", [sys.executable, "-c", "import skerry"])
         show("`--help`", skerry("--help"))
         with_instances(1)

@@ -47,6 +47,10 @@ def say(value: int) -> int:
     return value
 
 
+def whole(number: Any) -> int:
+    return int(number)
+
+
 def shift(point: Point) -> Point:
     return Point(point.x + 1, point.y)
 
@@ -149,7 +153,7 @@ def map_over(system: System, *, objects: bool) -> float:
 def map_array(system: System) -> float:
     import numpy
 
-    return rate(lambda n: expect(system.map(int, numpy.arange(n)), range(n)))
+    return rate(lambda n: expect(system.map(whole, numpy.arange(n)), range(n)))
 
 
 def make(kind: str, size: int) -> Any:

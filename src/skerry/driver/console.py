@@ -43,7 +43,7 @@ class Waits:
     def _tell(self) -> None:
         """A reason may name a host, and there may be thousands of those."""
         counts, loop = Counter(self._reasons.values()), asyncio.get_running_loop()
-        since = loop.time() - _PATIENCE_SECONDS / 2
+        since = loop.time() - _PATIENCE_SECONDS * 0.9  # a timer may ring early
         due = Counter({r: counts[r] for r, began in self._untold.items() if began <= since})
         self._untold = {r: began for r, began in self._untold.items() if r not in due}
         if self._untold:
