@@ -15,7 +15,10 @@ _stacks: dict[tuple[object, ...], str] = {}
 
 
 def pack(error: BaseException) -> bytes:
-    text = _format(error)
+    try:
+        text = _format(error)
+    except Exception:  # looking for a suggestion can import a package
+        text = "".join([*traceback.format_tb(error.__traceback__), summarize(error), "\n"])
     # Raised in the caller, SystemExit and its like would end the caller.
     carried = _pickle_faithfully(error) if isinstance(error, Exception) else None
     return pickle.dumps((summarize(error), text, carried))
