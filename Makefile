@@ -24,7 +24,7 @@ demo: $(VENV)/.test
 	$(BIN)/skerry run examples/search.py:main
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 # Needs root on Debian.
 test-clusters: $(VENV)/.test $(CLUSTERS_VENV)/.test-clusters $(TORCH_VENV)/.torch
